@@ -1,0 +1,1 @@
+"""Turn an ONNX file back into source code."""

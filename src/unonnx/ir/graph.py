@@ -1,0 +1,212 @@
+"""Values, nodes and nested graphs.
+
+Every value is defined once. A constant has no producer and belongs to no graph, and a subgraph
+refers to the values of enclosing graphs directly. Nodes are kept in an order that can be run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from unonnx.errors import UnsupportedError
+from unonnx.ir.dims import Dim, symbol
+from unonnx.ir.signatures import NEWEST, Signature, signature
+from unonnx.ir.tensor import Data
+from unonnx.ir.types import UNKNOWN, DType, TensorType, Type
+
+Scope = tuple[str, ...]  # a module's attribute path, such as ("encoder", "layer", "0")
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Value:
+    name: str = ""  # text from the model: neither unique nor safe to print
+    type: Type = UNKNOWN
+    data: Data | None = None
+    trainable: bool = False  # a weight, which is never folded into something else
+    # The flattened contents of a small integer or bool tensor, with None for what is not known.
+    elements: tuple[Dim | None, ...] | None = None
+    declared: Type | None = None  # what the file claims, which may be stale
+    producer: Node | None = None
+    uses: dict[tuple[Node, int], None] = field(default_factory=dict)  # an ordered set
+
+    @staticmethod
+    def constant(data: Data, name: str = "", *, trainable: bool = False) -> Value:
+        return Value(name, TensorType(data.dtype, data.shape), data, trainable)
+
+    @property
+    def tensor(self) -> TensorType:
+        """The type as a tensor's. Nothing is known of it when the value is no tensor."""
+        return self.type if isinstance(self.type, TensorType) else UNKNOWN
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensor.dtype
+
+    @property
+    def shape(self) -> tuple[Dim, ...] | None:
+        return self.tensor.shape
+
+    @property
+    def users(self) -> list[Node]:
+        return list(dict.fromkeys(node for node, _ in self.uses))
+
+    def replace_with(self, other: Value) -> None:
+        for node, position in list(self.uses):
+            node.set_input(position, other)
+
+    def __repr__(self) -> str:
+        return f"Value({self.name!r}: {self.type})"
+
+
+class Node:
+    """Attributes are ints, floats, strs, `Data`, `Graph`s, types, or tuples of those."""
+
+    __slots__ = ("attributes", "inputs", "name", "op", "outputs", "scope", "version")
+
+    def __init__(
+        self,
+        op: str,
+        inputs: Iterable[Value | None],
+        outputs: Iterable[Value],
+        attributes: dict[str, Any] | None = None,
+        *,
+        version: int = NEWEST,
+        name: str = "",
+        scope: Scope = (),
+    ) -> None:
+        self.op = op
+        self.version = version  # the opset that gives the node its meaning
+        self.name = name
+        self.scope = scope
+        self.attributes = attributes or {}
+        self.inputs: list[Value | None] = []  # None where omitted; change only through the setters
+        self.outputs = list(outputs)  # an omitted output is a value with no name and no use
+        self.set_inputs(inputs)
+        for output in self.outputs:
+            output.producer = self
+
+    @property
+    def signature(self) -> Signature:
+        return signature(self.op, self.version)
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def operands(self) -> list[Value]:
+        """The inputs that are present."""
+        return [value for value in self.inputs if value is not None]
+
+    @property
+    def subgraphs(self) -> list[Graph]:
+        return [a for a in self.attributes.values() if isinstance(a, Graph)]
+
+    def input(self, key: int | str) -> Value | None:
+        """An input by position or by its name in the schema. None when it is omitted."""
+        if isinstance(key, str):
+            names = self.signature.inputs
+            if key not in names:
+                return None
+            key = names.index(key)
+        return self.inputs[key] if key < len(self.inputs) else None
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        """An attribute, else its default in the node's own opset, else `default`."""
+        if name in self.attributes:
+            return self.attributes[name]
+        return self.signature.defaults.get(name, default)
+
+    def has(self, name: str) -> bool:
+        """Whether an argument is given, as an input or as an attribute."""
+        return self.input(name) is not None or self.attribute(name) is not None
+
+    def static(self, name: str) -> Any:
+        """An attribute, or a constant input as a number or a tuple. None when it is omitted."""
+        value = self.input(name)
+        if value is None:
+            return self.attribute(name)
+        if value.data is None:
+            raise UnsupportedError(f"{name} must be a constant")
+        array = value.data.load()
+        return tuple(array.ravel().tolist()) if array.ndim else array.item()
+
+    def set_input(self, position: int, value: Value | None) -> None:
+        if (old := self.inputs[position]) is not None:
+            del old.uses[self, position]
+        self.inputs[position] = value
+        if value is not None:
+            value.uses[self, position] = None
+
+    def set_inputs(self, values: Iterable[Value | None]) -> None:
+        values = list(values)
+        for position, old in enumerate(self.inputs):
+            if old is not None:
+                del old.uses[self, position]
+        self.inputs = values
+        for position, value in enumerate(values):
+            if value is not None:
+                value.uses[self, position] = None
+
+    def reads(self) -> list[Value]:
+        """The inputs, then what the subgraphs take from outside."""
+        return self.operands + [value for graph in self.subgraphs for value in graph.captures()]
+
+    def detach(self) -> None:
+        """Give up every use. Call it when the node leaves its graph."""
+        self.set_inputs(())
+        for graph in self.subgraphs:
+            for node in (*graph.nodes, graph.sink):
+                node.detach()
+
+    def __repr__(self) -> str:
+        label = self.name or (self.output.name if self.outputs else "")
+        return f"{self.op} node {label!r}"
+
+
+class Graph:
+    __slots__ = ("inputs", "nodes", "sink")
+
+    def __init__(self, inputs: Sequence[Value], nodes: Sequence[Node], outputs: Sequence[Value]) -> None:
+        self.inputs = list(inputs)
+        self.nodes = list(nodes)
+        # Outputs are the inputs of a node outside `nodes`, so they are uses like any other.
+        self.sink = Node("unonnx.Return", outputs, ())
+
+    @property
+    def outputs(self) -> list[Value]:
+        return self.sink.operands
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, each before those of its subgraphs."""
+        for node in self.nodes:
+            yield node
+            for graph in node.subgraphs:
+                yield from graph.walk()
+
+    def captures(self) -> list[Value]:
+        """The values that are used here and defined elsewhere, constants included."""
+        own = {*self.inputs, *(value for node in self.nodes for value in node.outputs)}
+        used = (value for node in (*self.nodes, self.sink) for value in node.reads())
+        return list(dict.fromkeys(value for value in used if value not in own))
+
+
+@dataclass(eq=False)
+class Model:
+    graph: Graph
+    output_names: list[str] = field(default_factory=list)  # they outlive the values they named
+    opsets: dict[str, int] = field(default_factory=dict)
+    source_name: str = "model.onnx"
+    class_names: dict[Scope, str] = field(default_factory=dict)  # where the exporter kept them
+    notes: list[str] = field(default_factory=list)  # for the report: what was lost or changed
+    symbols: set[str] = field(default_factory=set)  # every dim name that is taken
+    _fresh_count: int = 0
+
+    def fresh_dim(self) -> Dim:
+        """A new symbol for a size that no formula gives."""
+        while (name := f"unk{self._fresh_count}") in self.symbols:
+            self._fresh_count += 1
+        self.symbols.add(name)
+        return symbol(name)

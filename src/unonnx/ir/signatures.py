@@ -1,0 +1,86 @@
+"""The names of each operator's inputs, and the defaults of its attributes.
+
+An operator goes by its qualified name: `Conv`, `com.microsoft.Gelu`, `unonnx.Linear`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from onnx import defs, helper
+
+NEWEST = 1 << 30
+
+
+@dataclass(frozen=True, slots=True)
+class Signature:
+    inputs: tuple[str, ...] = ()
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    since: int = 1
+    variadic: bool = False  # the last name stands for all remaining inputs
+
+
+_declared: dict[str, Signature] = {}
+
+
+def declare(op: str, inputs: str, **defaults: Any) -> None:
+    """Describe an operator that onnx has no schema for. A final `*` marks a variadic input."""
+    names = tuple(inputs.removesuffix("*").split())
+    _declared[op] = Signature(names, defaults, variadic=inputs.endswith("*"))
+
+
+def qualified(domain: str, op_type: str) -> str:
+    return op_type if domain in ("", "ai.onnx") else f"{domain}.{op_type}"
+
+
+@cache
+def schema(op: str, version: int = NEWEST) -> defs.OpSchema | None:
+    domain, _, op_type = op.rpartition(".")
+    try:
+        return defs.get_schema(op_type, version, domain)
+    except defs.SchemaError:
+        return None
+
+
+def signature(op: str, version: int = NEWEST) -> Signature:
+    return _declared.get(op) or _from_schema(op, version)
+
+
+@cache
+def _from_schema(op: str, version: int) -> Signature:
+    found = schema(op, version)
+    if found is None:
+        return Signature(since=version)
+    defaults = {
+        name: _plain(helper.get_attribute_value(attribute.default_value))
+        for name, attribute in found.attributes.items()
+        if attribute.default_value.type
+    }
+    variadic = any(i.option == defs.OpSchema.FormalParameterOption.Variadic for i in found.inputs)
+    return Signature(tuple(i.name for i in found.inputs), defaults, found.since_version, variadic)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_plain, value))
+    return value.decode() if isinstance(value, bytes) else value
+
+
+# x @ weight.T + bias, with weight [out, in].
+LINEAR = "unonnx.Linear"
+declare(LINEAR, "x weight bias")
+
+# softmax(query @ key.T * scale + mask) @ value over the last two axes, for equal ranks of 3 or more.
+# A bool mask keeps where it is true, and a row with nothing to keep gives zeros. No scale means
+# 1/sqrt(head size). `is_causal` aligns top-left and excludes a mask. With `grouped`, each key and
+# value head (axis -3) serves a run of query heads.
+ATTENTION = "unonnx.ScaledDotProductAttention"
+declare(ATTENTION, "query key value mask", scale=None, is_causal=0, grouped=0)
+
+# A scalar or a vector of integers that are formulas over dims. A symbol in `formulas` is a dim of
+# the model's inputs, unless `reads[i]` is (symbol, axis): then it is that axis of input i.
+SIZES = "unonnx.Sizes"
+declare(SIZES, "sources*", formulas=(), reads=(), scalar=0, dtype=7)
