@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from unonnx.ir.dims import Dim, symbols
 from unonnx.ir.graph import Graph, Model, Node, Value
-from unonnx.ir.signatures import schema
+from unonnx.ir.signatures import SIZES, schema
 from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
+from unonnx.passes.symbols import Symbols
 from unonnx.shapes.engine import infer_node
 
 Input = Value | ArrayLike | None
@@ -26,9 +28,11 @@ class Builder:
     dtype of another input where the schema says that the two agree.
     """
 
-    def __init__(self, model: Model, origin: Node) -> None:
+    def __init__(self, model: Model, origin: Node, symbols: Symbols | None = None) -> None:
         self.model = model
         self.origin = origin
+        self.scope = origin.scope
+        self.symbols = symbols
         self.nodes: list[Node] = []
 
     def __getattr__(self, op: str) -> Callable[..., Value]:
@@ -44,7 +48,7 @@ class Builder:
         values = [self._value(op, inputs, position) for position in range(len(inputs))]
         given = {k: tuple(v) if isinstance(v, list) else v for k, v in attributes.items() if v is not None}
         outputs = [Value() for _ in range(count)]
-        return self.add(Node(op, values, outputs, given, name=self.origin.name, scope=self.origin.scope))
+        return self.add(Node(op, values, outputs, given, name=self.origin.name, scope=self.scope))
 
     def add(self, node: Node) -> list[Value]:
         self.nodes.append(node)
@@ -58,7 +62,25 @@ class Builder:
         """One dim of `x` as an int64 vector of length 1, ready for Concat."""
         return self.Shape(x, start=axis, end=axis + 1 or None)
 
+    def sizes(self, dims: Sequence[Dim], dtype: DType = DType.INT64, *, scalar: bool = False) -> Value | None:
+        """Formulas as a vector or a scalar. None when a symbol cannot be read from here."""
+        names = {name for dim in dims for name in symbols(dim)}
+        if not names:
+            return self.constant(np.reshape(np.array(dims), () if scalar else len(dims)), dtype)
+        if self.symbols is None:
+            return None
+        sources, reads = [], []
+        for name in sorted(names - self.symbols.of_inputs):
+            if (found := self.symbols.source(name)) is None:
+                return None
+            sources.append(found[0])
+            reads.append((name, found[1]))
+        return self.op(
+            SIZES, *sources, formulas=tuple(dims), reads=reads, scalar=int(scalar), dtype=int(dtype)
+        )
+
     def discard(self) -> None:
+        self.scope = self.origin.scope
         for node in self.nodes:
             node.detach()
         self.nodes.clear()

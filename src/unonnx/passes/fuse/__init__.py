@@ -1,0 +1,1 @@
+"""Fusions back to what the author wrote. Importing a module registers its rules."""
