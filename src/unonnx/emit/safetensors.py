@@ -1,0 +1,111 @@
+"""Writing weights as safetensors, a block at a time."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unonnx.errors import UnsupportedError
+from unonnx.ir.tensor import Array, Data
+from unonnx.ir.types import DType
+
+_CODES = {
+    DType.BOOL: "BOOL",
+    DType.UINT8: "U8",
+    DType.INT8: "I8",
+    DType.UINT16: "U16",
+    DType.INT16: "I16",
+    DType.UINT32: "U32",
+    DType.INT32: "I32",
+    DType.UINT64: "U64",
+    DType.INT64: "I64",
+    DType.FLOAT16: "F16",
+    DType.BFLOAT16: "BF16",
+    DType.FLOAT32: "F32",
+    DType.FLOAT64: "F64",
+    DType.COMPLEX64: "C64",
+    DType.FLOAT8E4M3FN: "F8_E4M3",
+    DType.FLOAT8E4M3FNUZ: "F8_E4M3FNUZ",
+    DType.FLOAT8E5M2: "F8_E5M2",
+    DType.FLOAT8E5M2FNUZ: "F8_E5M2FNUZ",
+    DType.FLOAT8E8M0: "F8_E8M0",
+}
+# Types narrower than a byte are stored, and computed with, as a type that holds them exactly.
+CARRIERS = {
+    DType.INT2: DType.INT8,
+    DType.INT4: DType.INT8,
+    DType.UINT2: DType.UINT8,
+    DType.UINT4: DType.UINT8,
+    DType.FLOAT4E2M1: DType.FLOAT32,
+    DType.FLOAT6E2M3: DType.FLOAT32,
+    DType.FLOAT6E3M2: DType.FLOAT32,
+}
+_ALIGNMENT = 64  # what vectorized kernels want of a tensor that is mapped rather than copied
+_BLOCK_BYTES = 4 << 20
+_TILE = 64
+_MAX_HEADER = 100_000_000  # the format's own limit
+
+
+def write(path: Path, weights: Mapping[str, Data], metadata: Mapping[str, str]) -> None:
+    stored = {key: CARRIERS.get(data.dtype, data.dtype) for key, data in weights.items()}
+    for key, dtype in stored.items():
+        if dtype not in _CODES:
+            raise UnsupportedError(f"weight {key!r} is of type {dtype}, which safetensors cannot hold")
+    lengths = {key: data.size * stored[key].numpy.itemsize for key, data in weights.items()}
+    # The format allows no gaps, so the tensors whose lengths keep the alignment go first.
+    keys = sorted(weights, key=lambda key: -math.gcd(lengths[key], _ALIGNMENT))
+    header: dict[str, Any] = {"__metadata__": dict(metadata)}
+    offset = 0
+    for key in keys:
+        extent = [offset, offset := offset + lengths[key]]
+        header[key] = {"dtype": _CODES[stored[key]], "shape": weights[key].shape, "data_offsets": extent}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-(8 + len(text)) % _ALIGNMENT)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for key in keys:
+            array = weights[key].load()
+            assert array.shape == weights[key].shape, f"{key} is not of the shape that it claims"
+            for block in _blocks(array):
+                file.write(block.astype(stored[key].numpy, copy=False).reshape(-1).view(np.uint8).data)
+
+
+def read_metadata(path: Path) -> dict[str, Any]:
+    """Empty for anything but a safetensors file that has some."""
+    try:
+        with path.open("rb") as file:
+            length = int.from_bytes(file.read(8), "little")
+            return dict(json.loads(file.read(min(length, _MAX_HEADER)))["__metadata__"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
+
+
+def _blocks(array: Array) -> Iterator[Array]:
+    """The elements in row-major order, as contiguous pieces of bounded size."""
+    if not array.size:
+        return
+    if array.flags.c_contiguous:
+        array = array.reshape(-1)
+    row_bytes = array.nbytes // len(array)
+    if row_bytes > _BLOCK_BYTES:
+        for row in array:
+            yield from _blocks(row)
+        return
+    step = _BLOCK_BYTES // row_bytes
+    for start in range(0, len(array), step):
+        yield _contiguous(array[start : start + step])
+
+
+def _contiguous(block: Array) -> Array:
+    if block.ndim != 2 or block.strides[1] <= block.strides[0]:
+        return np.ascontiguousarray(block)
+    # A transposed matrix: narrow strips keep the source's rows in the cache.
+    copy = np.empty(block.shape, block.dtype)
+    for start in range(0, block.shape[1], _TILE):
+        copy[:, start : start + _TILE] = block[:, start : start + _TILE]
+    return copy

@@ -1,0 +1,148 @@
+"""Finding a model's files, and parsing the main one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+import onnx
+import onnx.parser
+from onnx import ModelProto, NodeProto, TensorProto
+
+from unonnx.errors import UnonnxError
+
+HUB = "hf://"
+
+
+@dataclass(frozen=True)
+class Source:
+    """A parsed model, whose external data has not been touched."""
+
+    proto: ModelProto
+    path: Path | None = None
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else "model.onnx"
+
+    def data_file(self, location: str) -> Path:
+        """The real file behind a tensor's location, which must be in the model's own folder."""
+        _check_location(location)
+        if self.path is None:
+            raise UnonnxError(
+                f"external data {location!r} cannot be found from a model in memory: pass its path"
+            )
+        file = Path(os.path.realpath(self.path.parent / location))
+        inside = file.is_relative_to(os.path.realpath(self.path.parent))
+        # In a download cache, the model and its data are both links into one folder.
+        if not inside and not (self.path.is_symlink() and file.parent == self.path.resolve().parent):
+            raise UnonnxError(f"external data {location!r} is a link that leads outside the model's folder")
+        if not os.path.isfile(file):
+            raise UnonnxError(f"external data file {location!r} is missing from {self.path.parent}")
+        return file
+
+
+ModelSource = str | os.PathLike[str] | ModelProto | Source
+
+
+def load_proto(source: ModelSource) -> Source:
+    if isinstance(source, Source):
+        return source
+    if isinstance(source, ModelProto):
+        return Source(source)
+    if not isinstance(source, str | os.PathLike):
+        raise UnonnxError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
+    if isinstance(source, str) and source.startswith(HUB):
+        return _from_hub(source)
+    path = Path(source).absolute()
+    return Source(_parse(path), path)
+
+
+def stored_tensors(proto: ModelProto) -> Iterator[TensorProto]:
+    """Every tensor in the file, wherever it is nested."""
+    yield from _graph_tensors(proto.graph)
+    for function in proto.functions:
+        yield from _node_tensors([*function.node, NodeProto(attribute=function.attribute_proto)])
+
+
+def external_fields(tensor: TensorProto) -> dict[str, str] | None:
+    """Location, offset and length. None for a tensor that holds its own data."""
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return None
+    return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _graph_tensors(graph: onnx.GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    yield from _node_tensors(graph.node)
+
+
+def _node_tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
+    for node in nodes:
+        for attribute in node.attribute:
+            yield from attribute.tensors
+            if attribute.HasField("t"):
+                yield attribute.t
+            elif attribute.HasField("sparse_tensor"):
+                yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+            elif attribute.HasField("g"):
+                yield from _graph_tensors(attribute.g)
+
+
+def _check_location(location: str) -> None:
+    if not isinstance(location, str) or not location or "\0" in location:
+        raise UnonnxError(f"external data has no usable location: {location!r}")
+    path = PureWindowsPath(location)  # it knows both separators, and drives
+    if path.anchor or ".." in path.parts:
+        raise UnonnxError(f"external data {location!r} is outside the model's folder")
+
+
+def _parse(path: Path) -> ModelProto:
+    try:
+        if not path.is_file():
+            raise UnonnxError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
+        content = path.read_bytes()
+    except OSError as error:
+        raise UnonnxError(f"{path}: {error.strerror}") from error
+    if not content:
+        raise UnonnxError(f"{path}: the file is empty")
+    if content.startswith(b"version https://git-lfs"):
+        raise UnonnxError(f"{path}: this is a Git LFS pointer, not the model: run `git lfs pull`")
+    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
+    try:
+        if form == "onnxtxt":
+            proto = onnx.parser.parse_model(content.decode())
+        else:
+            proto = onnx.load_model_from_string(content, form)
+    except Exception as error:  # each of the parsers has error types of its own
+        detail = " ".join(str(error).split())[:200]
+        raise UnonnxError(f"{path}: not an ONNX model, or a truncated one ({detail})") from error
+    return proto
+
+
+def _from_hub(address: str) -> Source:
+    owner, _, rest = address.removeprefix(HUB).partition("/")
+    name, _, file = rest.partition("/")
+    if not (owner and name and file):
+        raise UnonnxError(f"{address}: expected {HUB}OWNER/REPO/PATH")
+    path = _download(f"{owner}/{name}", file)
+    proto = _parse(path)
+    locations = {fields["location"] for t in stored_tensors(proto) if (fields := external_fields(t))}
+    for location in locations:
+        _check_location(location)
+        _download(f"{owner}/{name}", (Path(file).parent / location).as_posix())
+    return Source(proto, path)
+
+
+def _download(repository: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download  # slow to import
+
+    try:
+        return Path(hf_hub_download(repository, file))
+    except Exception as error:  # the hub's, the HTTP client's and the file system's
+        detail = " ".join(str(error).split())[:300]
+        raise UnonnxError(f"{HUB}{repository}/{file}: cannot download it ({detail})") from error

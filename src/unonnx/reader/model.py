@@ -1,0 +1,92 @@
+"""A whole model: its opsets, its functions, and the dims of its inputs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
+
+from onnx import GraphProto
+
+from unonnx.errors import UnonnxError
+from unonnx.ir.dims import Dim, symbol
+from unonnx.ir.graph import Graph, Model, Value
+from unonnx.ir.signatures import qualified, schema
+from unonnx.reader import checks
+from unonnx.reader.files import Source
+from unonnx.reader.graphs import Frame, GraphReader
+from unonnx.reader.scopes import settle_scopes
+from unonnx.reader.tensors import TensorReader
+from unonnx.reader.types import read_type
+
+
+@dataclass(frozen=True)
+class Reading:
+    model: Model
+    # Each graph of the source's proto, outside functions, with the values it defines by their names
+    # there. Subgraphs come before the graph that holds them, so the main graph is last.
+    definitions: list[tuple[GraphProto, dict[str, Value]]]
+
+
+def read_proto(
+    source: Source, dims: Mapping[str, int] = MappingProxyType({}), *, check_weights: bool = True
+) -> Reading:
+    """Without `check_weights`, no large tensor is touched, and the external tensors of a model in
+    memory become values that have a type but neither data nor a producer."""
+    try:
+        return _read(source, dims, check_weights)
+    except UnonnxError as error:
+        if source.path is None:
+            raise
+        raise type(error)(f"{source.path}: {error}") from None
+
+
+def _read(source: Source, dims: Mapping[str, int], check_weights: bool) -> Reading:
+    proto = source.proto
+    if not proto.HasField("graph"):
+        raise UnonnxError("not an ONNX model, or a truncated one (it has no graph)")
+    for name, size in dims.items():
+        if not isinstance(size, int) or not 0 <= size < 1 << 63:
+            raise UnonnxError(f"dim {name!r} must be a whole number, 0 or more, and is given as {size!r}")
+    opsets = checks.read_opsets(proto.opset_import)
+    if proto.ir_version in (1, 2):
+        opsets.setdefault("", 1)
+    model = Model(Graph((), (), ()), [info.name for info in proto.graph.output], opsets, source.name)
+    functions = {}
+    for function in proto.functions:
+        checks.require_text(function.domain, function.name)
+        domain = checks.domain_of(function.domain)
+        if schema(qualified(domain, function.name), opsets.get(domain, 1)) is None:
+            functions[domain, function.name, function.overload] = function
+    if functions:
+        checks.Expansion(functions).check(proto.graph.node)
+    reader = GraphReader(model, TensorReader(source, check_weights=check_weights), functions, dims)
+    model.graph = reader.graph(proto.graph, Frame(opsets))
+    _type_inputs(model, proto.graph, dims)
+    settle_scopes(model)
+    return Reading(model, reader.definitions)
+
+
+def _type_inputs(model: Model, proto: GraphProto, dims: Mapping[str, int]) -> None:
+    declared = {info.name: info.type for info in proto.input}
+    input_dims: dict[str, None] = {}
+
+    def make_dim(owner: str, name: str, axis: int) -> Dim:
+        if not name:
+            stem = re.sub(r"\W+", "_", owner, flags=re.ASCII).strip("_")
+            name = f"{stem if stem[:1].isalpha() else f'input{stem}'}_dim{axis}"
+            while name in model.symbols:
+                name += "_"
+        model.symbols.add(name)
+        input_dims[name] = None
+        return dims[name] if name in dims else symbol(name)
+
+    for value in model.graph.inputs:
+        value.type = read_type(declared[value.name], value.name, partial(make_dim, value.name))
+        value.declared = None
+    for name in dims:
+        if name not in input_dims:
+            known = ", ".join(map(repr, input_dims)) or "none"
+            raise UnonnxError(f"no input has a dim named {name!r} (their dims: {known})")

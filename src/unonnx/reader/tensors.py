@@ -1,0 +1,144 @@
+"""Stored tensors, checked now and decoded when they are needed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+
+from unonnx import limits
+from unonnx.errors import UnonnxError
+from unonnx.ir.tensor import Array, Data
+from unonnx.ir.types import DType
+from unonnx.reader.files import Source, external_fields
+from unonnx.reader.types import read_dtype
+
+_PACKED_BITS = {
+    DType.UINT2: 2,
+    DType.INT2: 2,
+    DType.UINT4: 4,
+    DType.INT4: 4,
+    DType.FLOAT4E2M1: 4,
+    DType.FLOAT6E2M3: 6,
+    DType.FLOAT6E3M2: 6,
+}
+_SMALL = 1024  # elements; such tensors are decoded once, because passes look at them often
+
+
+class TensorReader:
+    def __init__(self, source: Source, *, check_weights: bool = True) -> None:
+        self.source = source
+        self.check_weights = check_weights
+        self._files: dict[str, Path] = {}
+
+    def dense(self, tensor: TensorProto, name: str) -> Data:
+        dtype, shape = read_dtype(tensor.data_type, name), tuple(tensor.dims)
+        _check_shape(shape, name)
+        if not dtype or tensor.HasField("segment"):
+            raise UnonnxError(f"tensor {name!r} {'is stored in segments' if dtype else 'has no dtype'}")
+        size = math.prod(shape)
+        if size > _SMALL and not self.check_weights:
+            return Data(dtype, shape, lambda: self._loader(tensor, name, dtype, shape)())
+        load = self._loader(tensor, name, dtype, shape)
+        if size > _SMALL and dtype is not DType.STRING:
+            return Data(dtype, shape, load)
+        array = np.array(load())
+        array.flags.writeable = False
+        return Data(dtype, shape, lambda: array)
+
+    def sparse(self, tensor: SparseTensorProto, name: str) -> Data:
+        shape = tuple(tensor.dims)
+        _check_shape(shape, name)
+        size = math.prod(shape)
+        if size > limits.SPARSE_ELEMENTS:
+            raise UnonnxError(
+                f"sparse tensor {name!r} has {size:,} elements, past the limit of {limits.SPARSE_ELEMENTS:,}"
+            )
+        values = self.dense(tensor.values, name)
+        indices = self.dense(tensor.indices, name).load() if values.size else np.zeros(0, np.int64)
+        if indices.shape not in ((values.size,), (values.size, len(shape))) or indices.dtype.kind != "i":
+            raise UnonnxError(f"sparse tensor {name!r} has indices that do not fit its values")
+        if ((indices < 0) | (indices >= (size if indices.ndim == 1 else shape))).any():
+            raise UnonnxError(f"sparse tensor {name!r} has an index outside its shape {list(shape)}")
+
+        def load() -> Array:
+            numpy_dtype = values.dtype.numpy
+            dense = np.full(shape, "", object) if numpy_dtype.kind == "O" else np.zeros(shape, numpy_dtype)
+            flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
+            dense.reshape(-1)[flat] = values.load().reshape(-1)
+            return dense
+
+        return Data(values.dtype, shape, load)
+
+    def _loader(
+        self, tensor: TensorProto, name: str, dtype: DType, shape: tuple[int, ...]
+    ) -> Callable[[], Array]:
+        size = math.prod(shape)
+        bits = _PACKED_BITS.get(dtype, dtype.numpy.itemsize * 8)
+        needed = (size * bits + 7) // 8
+
+        def require(found: int, wanted: int, unit: str) -> None:
+            if found != wanted:
+                raise UnonnxError(
+                    f"tensor {name!r} holds {found:,} {unit}, "
+                    f"but its shape {list(shape)} of {dtype} needs {wanted:,}"
+                )
+
+        fields = external_fields(tensor)
+        if fields is not None and dtype is not DType.STRING:
+            file, offset, length = self._extent(fields, name, needed)
+            require(length, needed, "bytes")
+            return lambda: _mapped(file, offset, needed, dtype, shape)
+        if tensor.HasField("raw_data") and dtype is not DType.STRING:
+            require(len(tensor.raw_data), needed, "bytes")
+        else:
+            entries = needed if bits in (2, 4) else size * (2 if dtype.numpy.kind == "c" else 1)
+            require(len(getattr(tensor, helper.tensor_dtype_to_field(dtype))), entries, "values")
+        if dtype is DType.STRING:
+            return lambda: np.array([read_text(s, name) for s in tensor.string_data], object).reshape(shape)
+        return lambda: numpy_helper.to_array(tensor)
+
+    def _extent(self, fields: dict[str, str], name: str, needed: int) -> tuple[Path, int, int]:
+        location = fields["location"]
+        if location not in self._files:
+            try:
+                self._files[location] = self.source.data_file(location)
+            except UnonnxError as error:
+                raise UnonnxError(f"tensor {name!r}: {error}") from None
+        file = self._files[location]
+        numbers = fields.get("offset") or "0", fields.get("length") or str(needed)
+        if not all(n.isascii() and n.isdigit() and len(n) < 40 for n in numbers):
+            raise UnonnxError(f"tensor {name!r} has a bad offset or length in external data {location!r}")
+        offset, length = map(int, numbers)
+        if offset + length > (available := file.stat().st_size):
+            raise UnonnxError(
+                f"external data file {location!r} is too short: it has {available:,} bytes, "
+                f"and tensor {name!r} ends at {offset + length:,}"
+            )
+        return file, offset, length
+
+
+def read_text(text: bytes, owner: str) -> str:
+    try:
+        return text.decode()
+    except UnicodeDecodeError:
+        raise UnonnxError(f"{owner!r} holds a string that is not UTF-8") from None
+
+
+def _check_shape(shape: tuple[int, ...], name: str) -> None:
+    addressable = len(shape) <= limits.RANK and math.prod(size or 1 for size in shape) < 1 << 58
+    if not addressable or min(shape, default=0) < 0:
+        raise UnonnxError(f"tensor {name!r} has the impossible shape {list(shape[: limits.RANK + 1])}")
+
+
+def _mapped(file: Path, offset: int, length: int, dtype: DType, shape: tuple[int, ...]) -> Array:
+    """Each load has a mapping of its own, so neither pages nor file handles pile up."""
+    if not length:
+        return np.zeros(shape, dtype.numpy)
+    raw = np.asarray(np.memmap(file, np.uint8, "r", offset, (length,)))
+    if dtype in _PACKED_BITS:
+        return numpy_helper.to_array(TensorProto(data_type=dtype, dims=shape, raw_data=raw.tobytes()))
+    return raw.view(dtype.numpy).reshape(shape)
