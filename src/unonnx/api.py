@@ -1,0 +1,120 @@
+"""`convert` and `to_torch`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from unonnx import output
+from unonnx.emit.target import TreeRow
+from unonnx.errors import UnonnxError
+from unonnx.pipeline import Progress, Settings, compile_model, quiet
+from unonnx.reader import ModelSource, load_proto
+
+if TYPE_CHECKING:
+    import torch
+
+    from unonnx.verification import Verification
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Report:
+    out_dir: Path
+    target: str
+    files: list[str]  # relative to `out_dir`
+    lines: dict[str, int]  # of each text file
+    tensors: int  # in the weights file
+    elements: int  # of those tensors
+    tree: list[TreeRow]
+    notes: list[str]  # what the exporter destroyed, or the conversion changed
+    verification: Verification | None = None
+
+
+def convert(
+    model: ModelSource,
+    out_dir: StrPath,
+    *,
+    target: str = "torch",
+    simplify: bool = True,
+    flat: bool = False,
+    dims: Mapping[str, int] | None = None,
+    force: bool = False,
+    verify: bool = False,
+    dump_ir: bool = False,
+    plugins: Iterable[StrPath] = (),
+    dequantize: bool = False,
+    embed_weights: bool = False,
+    module_only: bool = False,
+    progress: Progress = quiet,
+) -> Report:
+    """Write `model`, a path, an `hf://` address or an `onnx.ModelProto`, as source code in `out_dir`.
+
+    With `verify`, a difference from ONNX Runtime is not raised: look at `report.verification.ok`.
+    """
+    if target != "burn" and (embed_weights or module_only):
+        raise UnonnxError("--embed-weights and --module-only apply to the burn target only")
+    if verify and module_only:
+        raise UnonnxError("--verify needs a whole crate to build, and --module-only writes none")
+    load_plugins(plugins)
+    folder = Path(out_dir)
+    settings = Settings(
+        target=target,
+        dims=dims or {},
+        simplify=simplify,
+        flat=flat,
+        dequantize=dequantize,
+        embed_weights=embed_weights,
+        module_only=module_only,
+        dump_ir=dump_ir,
+        name=folder.resolve().name,
+    )
+    progress("Loading")
+    source = load_proto(model)
+    compiled, result = compile_model(source, settings, progress)
+    progress("Writing")
+    files = output.write(result, folder, settings.dims, force=force)
+    verification = None
+    if verify:
+        from unonnx.verification import check
+
+        try:
+            verification = check(source, folder, settings, progress=progress)
+        except UnonnxError as error:
+            raise UnonnxError(f"{folder} is written, but not verified: {error}") from error
+    lines = {name: text.count("\n") for name, text in result.files.items()}
+    elements = sum(data.size for data in result.weights.values())
+    notes = list(dict.fromkeys(compiled.notes))
+    return Report(
+        folder, target, files, lines, len(result.weights), elements, result.tree, notes, verification
+    )
+
+
+def to_torch(
+    model: ModelSource,
+    *,
+    simplify: bool = True,
+    flat: bool = False,
+    dims: Mapping[str, int] | None = None,
+    plugins: Iterable[StrPath] = (),
+    dequantize: bool = False,
+) -> torch.nn.Module:
+    """The module that `convert` and then `load()` would give, in eval mode, with no files left."""
+    from unonnx.torch_runner import load_result
+
+    load_plugins(plugins)
+    _, result = compile_model(
+        model, Settings(dims=dims or {}, simplify=simplify, flat=flat, dequantize=dequantize)
+    )
+    return load_result(result)
+
+
+def load_plugins(paths: Iterable[StrPath]) -> None:
+    for path in paths:
+        from unonnx import plugins
+
+        plugins.load(Path(path))
