@@ -1,0 +1,3 @@
+from unonnx.cli import main
+
+main()

@@ -1,0 +1,161 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import json
+import re
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import unonnx
+
+TARGETS = ("torch", "burn")
+DIFFERENT, AT_FAULT, INTERRUPTED = 1, 2, 130
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except unonnx.UnonnxError as error:
+            from unonnx.ir.dump import printable
+
+            click.echo("Error: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
+            ctx.exit(AT_FAULT)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(INTERRUPTED)
+
+
+def _parse_dims(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, int]:
+    dims: dict[str, int] = {}
+    for value in values:
+        found = re.fullmatch(r"(.+)=([0-9]{1,18})", value)
+        if found is None:
+            raise click.BadParameter(f"{value!r} is not NAME=SIZE, with a whole number for SIZE")
+        if dims.setdefault(found[1], int(found[2])) != int(found[2]):
+            raise click.BadParameter(f"{found[1]!r} is given two sizes")
+    return dims
+
+
+def _default_folder(model: str) -> Path:
+    """Named after the model, and fit to be imported."""
+    stem = model.split("/")[3] if model.startswith("hf://") and model.count("/") > 3 else Path(model).stem
+    name = re.sub(r"\W+", "_", stem).strip("_")
+    return Path(name if name[:1].isalpha() else f"model_{name}")
+
+
+_PATH = click.Path(path_type=Path, readable=False)
+_model = click.argument("model")
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_dims = click.option(
+    "--dim", "dims", multiple=True, metavar="NAME=SIZE", callback=_parse_dims, help="Fix a dim of the inputs."
+)
+_plugins = click.option(
+    "--plugin",
+    "plugins",
+    multiple=True,
+    type=_PATH,
+    metavar="FILE",
+    help="Load a Python file that adds operators.",
+)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(unonnx.__version__, prog_name="unonnx", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Turn an ONNX model back into readable, trainable PyTorch or Burn source code.
+
+    MODEL is a path, or hf://OWNER/REPO/PATH for a file on the Hugging Face Hub.
+
+    Exit status: 0 done, 1 verification found a difference, 2 the input or the call is at fault.
+    """
+
+
+@cli.command()
+@_model
+@click.option("-o", "--output", "out_dir", type=_PATH, metavar="DIR", help="[default: named after the model]")
+@click.option("--target", type=click.Choice(TARGETS), default="torch", show_default=True)
+@click.option("--verify", is_flag=True, help="Then compare the result with ONNX Runtime.")
+@click.option("--force", is_flag=True, help="Replace an earlier result in DIR.")
+@_dims
+@click.option("--no-simplify", "simplify", flag_value=False, default=True, help="Neither simplify nor fuse.")
+@click.option("--flat", is_flag=True, help="Write one class, without recovering modules.")
+@click.option("--dequantize", is_flag=True, help="Turn a quantized model into a trainable float one.")
+@click.option("--embed-weights", is_flag=True, help="Burn: compile the weights into the binary.")
+@click.option("--module-only", is_flag=True, help="Burn: write the module and its weights, but no crate.")
+@click.option("--dump-ir", is_flag=True, help="Write the graph after each stage to DIR/ir/.")
+@_plugins
+def convert(model: str, out_dir: Path | None, **options: Any) -> None:
+    """Write MODEL as a PyTorch package or a Burn crate."""
+    from unonnx import console, reports
+
+    with console.progress() as progress:
+        report = unonnx.convert(model, out_dir or _default_folder(model), progress=progress, **options)
+    reports.show_conversion(report)
+    if report.verification is not None:
+        reports.show_verification(report.verification)
+        sys.exit(0 if report.verification.ok else DIFFERENT)
+
+
+@cli.command()
+@_model
+@click.argument("out_dir", metavar="DIR", type=_PATH)
+@click.option("--inputs", multiple=True, type=_PATH, metavar="FILE.npz", help="Use these, by input name.")
+@_dims
+@click.option("--tolerance", type=float, help="Largest relative error.  [default: by the model's precision]")
+def verify(model: str, out_dir: Path, **options: Any) -> None:
+    """Run the code in DIR and compare it with ONNX Runtime."""
+    from unonnx import console, reports
+
+    with console.progress() as progress:
+        result = unonnx.verify(model, out_dir, progress=progress, **options)
+    reports.show_verification(result)
+    sys.exit(0 if result.ok else DIFFERENT)
+
+
+@cli.command()
+@_model
+@click.option("-o", "--output", "out", type=_PATH, metavar="OUT.onnx", help="Write the annotated model.")
+@click.option(
+    "--policy",
+    type=click.Choice(["permissive", "strict"]),
+    default="permissive",
+    show_default=True,
+    help="Report conflicts with declared shapes, or fail on them.",
+)
+@_dims
+@_json
+def shapes(model: str, out: Path | None, policy: str, dims: dict[str, int], as_json: bool) -> None:
+    """Infer every value's shape as a formula over the inputs."""
+    from unonnx.shapes.command import run
+
+    run(model, out, policy, dims, as_json)
+
+
+@cli.command()
+@_model
+@_plugins
+@_json
+def inspect(model: str, plugins: tuple[Path, ...], as_json: bool) -> None:
+    """Show inputs, outputs, modules, operators and obstacles."""
+    from unonnx import api, console, inspection, reports
+
+    api.load_plugins(plugins)
+    with console.progress() as progress:
+        summary = inspection.inspect_model(model, TARGETS, progress)
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+    else:
+        reports.show_summary(summary)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that half-written output is removed
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    cli(prog_name="unonnx")

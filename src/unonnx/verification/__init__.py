@@ -1,0 +1,168 @@
+"""Running a result beside ONNX Runtime."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from unonnx.errors import UnonnxError
+from unonnx.ir.graph import Model
+from unonnx.output import read_manifest
+from unonnx.pipeline import Progress, Settings, quiet
+from unonnx.reader import ModelSource, Source, load_proto, read
+from unonnx.shapes.engine import infer
+from unonnx.verification import runners
+from unonnx.verification.compare import Distance, default_tolerance, distance
+from unonnx.verification.inputs import Inputs, read_inputs
+from unonnx.verification.invent import Trial, invent
+from unonnx.verification.locate import Departure, Locator
+from unonnx.verification.oracle import Oracle, Rejected
+
+__all__ = ["Comparison", "Departure", "Verification", "verify"]
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    inputs: str  # the file, or the invented sizes
+    output: str
+    shape: tuple[int, ...] | None  # None for a sequence, a map or an absent optional
+    error: float  # the largest difference, relative to the output's largest value
+    absolute_error: float
+    ok: bool
+    remark: str = ""
+
+
+@dataclass
+class Verification:
+    tolerance: float
+    comparisons: list[Comparison] = field(default_factory=list)
+    failure: str = ""  # why the generated code gave no answer
+    first_departure: Departure | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.failure and bool(self.comparisons) and all(c.ok for c in self.comparisons)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify(
+    model: ModelSource,
+    out_dir: str | os.PathLike[str],
+    *,
+    inputs: Inputs | Iterable[Inputs] = (),
+    dims: Mapping[str, int] | None = None,
+    tolerance: float | None = None,
+    progress: Progress = quiet,
+) -> Verification:
+    """Run the code in `out_dir` and ONNX Runtime on the same inputs, and compare every output.
+
+    `inputs` are .npz files or dicts of arrays. Without them, seeded inputs are invented at two sizes.
+    A difference is returned, not raised. Having nothing to compare is an error.
+    """
+    progress("Loading")
+    source, folder = load_proto(model), Path(out_dir)
+    fixed = read_manifest(folder).dims
+    for name, size in (dims or {}).items():
+        if fixed.get(name, size) != size:
+            raise UnonnxError(f"{folder} was converted with {name}={fixed[name]}, so it cannot run at {size}")
+    given = [inputs] if isinstance(inputs, str | os.PathLike | Mapping) else list(inputs)
+    typed = _typed(source, {**fixed, **(dims or {})})
+    settings = Settings(target=runners.target_of(folder), dims=fixed)
+    return _compare(source, typed, folder, settings, given, tolerance, progress)
+
+
+def check(source: Source, folder: Path, settings: Settings, progress: Progress) -> Verification:
+    """Verify a result that has just been written with `settings`."""
+    return _compare(source, _typed(source, settings.dims), folder, settings, (), None, progress)
+
+
+def _typed(source: Source, dims: Mapping[str, int]) -> Model:
+    model = read(source, dims)
+    infer(model)
+    return model
+
+
+def _compare(
+    source: Source,
+    model: Model,
+    folder: Path,
+    settings: Settings,
+    inputs: Sequence[Inputs],
+    tolerance: float | None,
+    progress: Progress,
+) -> Verification:
+    if tolerance is not None and not 0 <= tolerance < 1:
+        raise UnonnxError(f"the tolerance must be at least 0 and under 1, not {tolerance}")
+    result = Verification(default_tolerance(model) if tolerance is None else tolerance)
+    progress("Running ONNX Runtime")
+    oracle = Oracle(source)
+    if inputs:
+        trials = [_given_trial(model, oracle, given, number) for number, given in enumerate(inputs)]
+    else:
+        trials, result.notes = invent(model, oracle)
+    is_random = any(node.op.startswith(_RANDOM) for node in model.graph.walk())
+    repeats = [oracle.run(trial.feed) if is_random else trial.expected for trial in trials]
+    del oracle
+
+    progress("Running the generated code")
+    try:
+        answers = runners.run(folder, model, [list(trial.feed.values()) for trial in trials])
+    except runners.RunFailure as failure:
+        result.failure = str(failure)
+        return result
+
+    compared = 0
+    failed: list[Trial] = []
+    for trial, answer, repeat in zip(trials, answers, repeats, strict=True):
+        for name, got, want, again in zip(model.output_names, answer, trial.expected, repeat, strict=True):
+            found, remark = distance(got, want), ""
+            if is_random and distance(again, want).relative:
+                found, remark = Distance(), "random, so not compared"
+            elif not found.compared:
+                remark = "empty or all NaN"
+            compared += found.compared
+            ok = found.relative <= result.tolerance
+            shape = want.shape if isinstance(want, np.ndarray) else None
+            result.comparisons.append(
+                Comparison(
+                    trial.label, name, shape, found.relative, found.absolute, ok, found.problem or remark
+                )
+            )
+            if not ok:
+                failed.append(trial)
+    if not compared:
+        raise UnonnxError(
+            "nothing could be compared, since every output is random, empty or NaN: "
+            "pass inputs that give real values with --inputs FILE.npz"
+        )
+    if failed:
+        progress("Looking for the first node that departs")
+        try:
+            locator = Locator(source, model, settings, failed[0].feed, result.tolerance)
+            result.first_departure = locator.first_departure(folder)
+        except (UnonnxError, runners.RunFailure) as error:
+            result.notes.append(f"the first node that departs could not be found: {error}")
+        else:
+            if result.first_departure is None:
+                result.notes.append(
+                    f"a fresh conversion agrees with ONNX Runtime: has {folder} been changed?"
+                )
+    return result
+
+
+def _given_trial(model: Model, oracle: Oracle, given: Inputs, number: int) -> Trial:
+    label = f"inputs[{number}]" if isinstance(given, Mapping) else os.fspath(given)
+    feed = read_inputs(model, given, label)
+    try:
+        return Trial(label, feed, oracle.run(feed))
+    except Rejected as error:
+        raise UnonnxError(f"ONNX Runtime cannot run the model on {label}: {error}") from error

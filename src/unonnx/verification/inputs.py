@@ -1,0 +1,64 @@
+"""The user's own inputs."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from unonnx.errors import UnonnxError
+from unonnx.ir.graph import Model, Value
+from unonnx.ir.tensor import Array
+from unonnx.ir.types import DType, OptionalType, TensorType
+
+Inputs = str | os.PathLike[str] | Mapping[str, Any]
+
+
+def read_inputs(model: Model, given: Inputs, label: str) -> dict[str, Any]:
+    """Arrays by input name, in the model's own dtypes."""
+    arrays = given if isinstance(given, Mapping) else _load(given, {v.name for v in model.graph.inputs})
+    feed = {}
+    for value in model.graph.inputs:
+        if value.name not in arrays and not isinstance(value.type, OptionalType):
+            names = ", ".join(repr(value.name) for value in model.graph.inputs)
+            raise UnonnxError(f"{label} has no array named {value.name!r} (the model's inputs: {names})")
+        feed[value.name] = _fitted(arrays.get(value.name), value, label)
+    return feed
+
+
+def _load(path: str | os.PathLike[str], names: set[str]) -> dict[str, Array]:
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            return {name: archive[name] for name in archive.files if name in names}
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise UnonnxError(f"cannot read {os.fspath(path)} as an .npz file of arrays: {error}") from error
+
+
+def _fitted(given: Any, value: Value, label: str) -> Any:
+    expected = value.type.element if isinstance(value.type, OptionalType) else value.type
+    if given is None or not isinstance(expected, TensorType):
+        return given
+    array = np.asarray(given)
+    misfit = UnonnxError(
+        f"{label}: input {value.name!r} is {array.dtype}{list(array.shape)}, which does not fit {expected}"
+    )
+    if expected.shape is not None and (
+        array.ndim != expected.rank
+        or any(isinstance(d, int) and d != size for d, size in zip(expected.shape, array.shape, strict=True))
+    ):
+        raise misfit
+    if expected.dtype is DType.STRING:
+        if array.dtype.kind not in "OUS":
+            raise misfit
+        return array.astype(str).astype(object)
+    if array.dtype.kind not in ("biufc" if expected.dtype.numpy.kind == "c" else "biuf"):
+        raise misfit
+    with np.errstate(all="ignore"):
+        cast = array.astype(expected.dtype.numpy)
+    if cast.dtype.kind in "iub" and not np.array_equal(cast, array):
+        raise misfit
+    return cast

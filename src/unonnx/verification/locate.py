@@ -1,0 +1,103 @@
+"""Finding the first node whose value departs from ONNX Runtime's."""
+
+from __future__ import annotations
+
+import bisect
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from onnx import ModelProto, NodeProto, ValueInfoProto
+
+from unonnx import output
+from unonnx.ir.graph import Model
+from unonnx.ir.signatures import qualified
+from unonnx.pipeline import Settings, compile_model
+from unonnx.reader import Source
+from unonnx.reader.order import in_running_order
+from unonnx.verification import runners
+from unonnx.verification.compare import distance
+from unonnx.verification.oracle import Feed, Oracle
+
+
+@dataclass(frozen=True)
+class Departure:
+    op: str
+    node: str
+    value: str
+    remark: str = ""
+
+    def __str__(self) -> str:
+        name = f" {self.node!r}" if self.node else ""
+        return f"{self.op} node{name}, which computes {self.value!r}" + (self.remark and f" ({self.remark})")
+
+
+class Locator:
+    def __init__(
+        self, source: Source, model: Model, settings: Settings, feed: Feed, tolerance: float
+    ) -> None:
+        self.source, self.model, self.tolerance = source, model, tolerance
+        self.settings = replace(settings, dump_ir=False)
+        self.inputs = [feed[value.name] for value in model.graph.inputs]
+        nodes = [node for node in in_running_order(source.proto.graph.node) if node.op_type != "Constant"]
+        self.makers: dict[str, NodeProto] = {name: node for node in nodes for name in node.output if name}
+        self.names = list(self.makers)
+        exposed = self._exposing(self.names)
+        results = Oracle(exposed).run(feed)
+        self.expected = {info.name: v for info, v in zip(exposed.proto.graph.output, results, strict=True)}
+
+    def first_departure(self, folder: Path) -> Departure | None:
+        with self._converted([]) as (fresh, model):
+            if not self._departing(fresh, model):
+                return self._in_changed_package(folder, fresh) if self.settings.target == "torch" else None
+        if departing := self._departing_when_exposed(len(self.names)):
+            return self._departure(next((name for name in self.names if name in departing), None))
+        # A value that is an output cannot be fused away, so the fault is in a fusion. Find the value
+        # whose exposure undoes it.
+        counts = range(len(self.names))
+        count = bisect.bisect(counts, False, 1, key=lambda n: not self._departing_when_exposed(n))
+        return self._departure(self.names[count - 1], "only when it is fused with its neighbours")
+
+    def _in_changed_package(self, folder: Path, fresh: Path) -> Departure | None:
+        """The first value that a fresh conversion computes on its way, and `folder` does not."""
+        from unonnx.verification.trace import values_computed
+
+        right, actual = (
+            values_computed(package, self.model, self.inputs, self.expected, self.tolerance)
+            for package in (fresh, folder)
+        )
+        name = next((name for name in self.names if name in right and name not in actual), None)
+        return self._departure(name, "a fresh conversion gets it right, so this code or its weights differ")
+
+    def _departing_when_exposed(self, count: int) -> set[str]:
+        with self._converted(self.names[:count]) as (folder, model):
+            return self._departing(folder, model)
+
+    def _departing(self, folder: Path, model: Model) -> set[str]:
+        results: list[Any] = runners.run(folder, model, [self.inputs])[0]
+        pairs = zip(model.output_names, results, strict=True)
+        return {name for name, got in pairs if distance(got, self.expected[name]).relative > self.tolerance}
+
+    @contextmanager
+    def _converted(self, exposed: Sequence[str]) -> Iterator[tuple[Path, Model]]:
+        model, result = compile_model(self._exposing(exposed), self.settings)
+        with tempfile.TemporaryDirectory(prefix="unonnx-", ignore_cleanup_errors=True) as scratch:
+            folder = Path(scratch, "model")
+            output.write(result, folder, {}, force=False)
+            yield folder, model
+
+    def _exposing(self, names: Sequence[str]) -> Source:
+        proto = ModelProto()
+        proto.CopyFrom(self.source.proto)
+        present = {info.name for info in proto.graph.output}
+        proto.graph.output.extend(ValueInfoProto(name=name) for name in names if name not in present)
+        return Source(proto, self.source.path)
+
+    def _departure(self, name: str | None, remark: str = "") -> Departure | None:
+        if name is None:
+            return None
+        node = self.makers[name]
+        return Departure(qualified(node.domain, node.op_type), node.name, name, remark)
