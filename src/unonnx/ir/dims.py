@@ -311,7 +311,8 @@ def _extreme(op: Literal["min", "max"], dims: tuple[Dim, ...]) -> Dim:
         if all(beats(dim, other) for other in dims):
             return dim if isinstance(dim, Formula) else int(dim)
     kept: list[Dim] = []
-    for dim in sorted({part for dim in dims for part in _alternatives(op, dim)}, key=_argument_order):
+    candidates = {part for dim in dims for part in _alternatives(op, dim)}
+    for dim in sorted(candidates, key=_argument_order):
         if not any(beats(other, dim) for other in kept):
             kept = [other for other in kept if not beats(dim, other)] + [dim]
     return kept[0] if len(kept) == 1 else _settled(Apply(op, tuple(kept)))

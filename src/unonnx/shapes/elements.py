@@ -1,0 +1,69 @@
+"""The contents of small integer tensors, as dims."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from unonnx.ir.dims import Dim, Formula, bounds
+from unonnx.ir.graph import Value
+from unonnx.ir.tensor import Array
+from unonnx.ir.types import DType, Shape
+
+Element = Dim | None
+Elements = tuple[Element, ...]
+
+MOST_ELEMENTS = 64
+
+_RANGES = {
+    dtype: (int(np.iinfo(dtype.numpy).min), int(np.iinfo(dtype.numpy).max))
+    for dtype in DType
+    if dtype.is_integer and dtype.numpy.kind in "iu"
+} | {DType.BOOL: (0, 1)}
+
+
+def has_elements(dtype: DType) -> bool:
+    return dtype in _RANGES
+
+
+def static_size(shape: Shape | None) -> int | None:
+    if shape is None or not all(isinstance(dim, int) for dim in shape):
+        return None
+    return math.prod(dim for dim in shape if isinstance(dim, int))
+
+
+def is_small(shape: Shape | None) -> bool:
+    size = static_size(shape)
+    return size is not None and size <= MOST_ELEMENTS
+
+
+def elements_of(value: Value) -> Elements | None:
+    """What is known of a small integer or bool tensor. None when that is nothing."""
+    if value.data is None:
+        return value.elements
+    if value.data.dtype not in _RANGES or value.data.size > MOST_ELEMENTS:
+        return None
+    return tuple(map(int, value.data.load().ravel().tolist()))
+
+
+def as_array(elements: Iterable[object], shape: Shape) -> Array:
+    return np.fromiter(elements, object).reshape([dim for dim in shape if isinstance(dim, int)])
+
+
+def stored(element: Element, dtype: DType) -> Element:
+    """The element as the dtype holds it: numbers wrap, and a formula that might is dropped."""
+    if element is None:
+        return None
+    low, high = _RANGES[dtype]
+    if not isinstance(element, Formula):
+        return (int(element) - low) % (high - low + 1) + low
+    least, greatest = bounds(element)
+    if low <= least and greatest <= high:
+        return element
+    # Sizes and modest multiples of them are taken to fit in 32 bits.
+    if high < 2**31 - 1 or (low == 0 and least < 0):
+        return None
+    modest = all(abs(c) <= (math.isqrt(high) if factors else high // 2) for factors, c in element.terms)
+    return element if modest else None

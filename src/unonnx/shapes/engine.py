@@ -1,0 +1,108 @@
+"""The walk over a graph that gives every value a type."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from unonnx.errors import ShapeError
+from unonnx.ir.dims import Dim, Formula, Symbol, as_atom, symbols
+from unonnx.ir.graph import Graph, Model, Node
+from unonnx.ir.types import UNKNOWN, TensorType, Type
+from unonnx.shapes import rules as rules  # importing them registers them
+from unonnx.shapes.constraints import apply_schema
+from unonnx.shapes.context import CannotTell, Context
+from unonnx.shapes.facts import Facts
+from unonnx.shapes.lattice import ANY, forget, map_dims
+from unonnx.shapes.registry import find_rule
+
+
+def infer(model: Model) -> None:
+    """Type every value from the types of the inputs. It can run again after the graph has changed."""
+    Inference(model).run()
+
+
+def infer_node(model: Model, node: Node) -> None:
+    """Type one node's outputs, and its subgraphs."""
+    Inference(model).visit(node)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """What a subgraph gives."""
+
+    local: frozenset[str]  # the symbols that mean nothing outside it
+    error: ShapeError | None  # why it cannot run
+
+
+class Inference:
+    """One run, set up for the compiler: formulas become code, so a long one gives way to a symbol."""
+
+    prefers_symbols = True
+    longest_formula = 72
+    checks_allowed_dtypes = False
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.facts = Facts()
+        self.fresh: dict[str, Node] = {}  # each symbol made in this run, and where
+        self._lengths: dict[Formula, int] = {}
+
+    def run(self) -> None:
+        for node in self.model.graph.nodes:
+            self.visit(node)
+
+    def visit(self, node: Node) -> None:
+        for output in node.outputs:
+            output.type, output.elements = UNKNOWN, None
+        apply_schema(node, check_allowed=self.checks_allowed_dtypes)
+        context = Context(self, node)
+        rule = find_rule(node.op, node.version)
+        if rule is None:
+            self.without_rule(context)
+        else:
+            with suppress(CannotTell):
+                rule(context)
+
+    def without_rule(self, context: Context) -> None:
+        for position, output in enumerate(context.node.outputs):
+            if output.declared is not None:
+                context.set_type(map_dims(output.declared, lambda _: ANY), position)
+        for graph in context.node.subgraphs:
+            self.subgraph(graph, [forget(value.declared or UNKNOWN) for value in graph.inputs])
+
+    def subgraph(self, graph: Graph, inputs: Sequence[Type]) -> Outcome:
+        """Type a subgraph for these inputs. A node that cannot run leaves its outputs unknown."""
+        outer, known, error = self.facts, len(self.fresh), None
+        self.facts = outer.copy()
+        for value, type_ in zip(graph.inputs, inputs, strict=True):
+            value.type, value.elements = type_, None
+            if isinstance(type_, TensorType):
+                value.type = map_dims(type_, lambda dim: self.fresh_dim(graph.sink) if dim == ANY else dim)
+        for node in graph.nodes:
+            try:
+                self.visit(node)
+            except ShapeError as raised:
+                error = error or raised
+        self.facts = outer
+        return Outcome(frozenset(list(self.fresh)[known:]), error)
+
+    def failed_branch(self, error: ShapeError) -> None:
+        """A branch cannot run at these sizes, and nothing shows that it is not taken."""
+
+    def fresh_dim(self, node: Node) -> Dim:
+        dim = self.model.fresh_dim()
+        self.fresh.update(dict.fromkeys(symbols(dim), node))
+        return dim
+
+    def is_too_long(self, dim: Formula) -> bool:
+        if isinstance(as_atom(dim), Symbol):
+            return False
+        if dim not in self._lengths:
+            # Each name counts as a short one, so that renaming a dim changes nothing.
+            text = str(dim)
+            self._lengths[dim] = len(text) - sum(
+                (len(n) - 4) * text.count(n) for n in symbols(dim) if len(n) > 4
+            )
+        return self._lengths[dim] > self.longest_formula

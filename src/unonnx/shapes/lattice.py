@@ -1,0 +1,68 @@
+"""What two types have in common, for values that may be either."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from unonnx.ir.dims import Dim, provably_equal, symbol, symbols
+from unonnx.ir.types import UNKNOWN, DType, MapType, OptionalType, SequenceType, TensorType, Type
+
+# A size with no name, which equals nothing, not even itself. It stays inside containers, whose
+# items may differ. In the type of a tensor it is replaced by a fresh symbol.
+ANY: Dim = symbol("")
+
+
+def map_dims(type_: Type, change: Callable[[Dim], Dim]) -> Type:
+    if isinstance(type_, TensorType):
+        return type_ if type_.shape is None else TensorType(type_.dtype, tuple(map(change, type_.shape)))
+    if isinstance(type_, SequenceType):
+        length = None if type_.length is None else change(type_.length)
+        return SequenceType(map_dims(type_.element, change), None if length == ANY else length)
+    return replace(type_, element=map_dims(type_.element, change))
+
+
+def innermost(type_: Type) -> TensorType:
+    return type_ if isinstance(type_, TensorType) else innermost(type_.element)
+
+
+def forget(type_: Type, names: Collection[str] | None = None) -> Type:
+    """The type without the sizes that use one of these symbols, or any symbol."""
+    return map_dims(type_, lambda d: ANY if any(names is None or n in names for n in symbols(d)) else d)
+
+
+def join_dims(a: Dim, b: Dim) -> Dim:
+    return a if provably_equal(a, b) else ANY
+
+
+def join(a: Type, b: Type) -> Type:
+    if isinstance(a, TensorType) and isinstance(b, TensorType):
+        # Both sides of a valid model have one dtype, so either may tell it.
+        dtype = DType.UNKNOWN if a.dtype and b.dtype and a.dtype != b.dtype else a.dtype or b.dtype
+        if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+            return TensorType(dtype)
+        return TensorType(dtype, tuple(map(join_dims, a.shape, b.shape)))
+    if isinstance(a, SequenceType) and isinstance(b, SequenceType):
+        element = b.element if a.length == 0 else a.element if b.length == 0 else join(a.element, b.element)
+        return SequenceType(element, a.length if a.length == b.length else None)
+    if isinstance(a, OptionalType) or isinstance(b, OptionalType):
+        return OptionalType(join(present(a), present(b)))
+    if isinstance(a, MapType) and isinstance(b, MapType):
+        return MapType(a.key, join(a.element, b.element))
+    if UNKNOWN in (a, b):
+        return outline(b if a == UNKNOWN else a)
+    return UNKNOWN
+
+
+def present(type_: Type) -> Type:
+    """The type of an optional's content. Any other type is its own."""
+    return type_.element if isinstance(type_, OptionalType) else type_
+
+
+def outline(type_: Type) -> Type:
+    """The containers and the dtype, without any size or rank."""
+    if isinstance(type_, TensorType):
+        return TensorType(type_.dtype)
+    if isinstance(type_, SequenceType):
+        return SequenceType(outline(type_.element))
+    return replace(type_, element=outline(type_.element))

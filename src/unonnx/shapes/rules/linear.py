@@ -1,0 +1,96 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from unonnx.ir.dims import Dim
+from unonnx.ir.types import Shape
+from unonnx.shapes.context import Context
+from unonnx.shapes.registry import rule
+
+_EINSUM_TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
+
+
+def matrix_product(ctx: Context, a: Shape, b: Shape, b_position: int = 1) -> Shape:
+    ctx.same(b_position, b[-2] if len(b) > 1 else b[0], a[-1], "an inner dim of")
+    return (*ctx.broadcast(a[:-2], b[:-2], b_position), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+@rule("MatMul", "MatMulInteger", "QLinearMatMul")
+def matmul(ctx: Context) -> None:
+    second = 3 if ctx.node.op == "QLinearMatMul" else 1
+    ctx.known_shape(second, min_rank=1)
+    ctx.set(matrix_product(ctx, ctx.shape(0, min_rank=1), ctx.shape(second), second))
+
+
+@rule("Gemm")
+def gemm(ctx: Context) -> None:
+    a, b = ctx.shape(0, 2), ctx.shape(1, 2)
+    shape = matrix_product(
+        ctx, a[::-1] if ctx.attribute("transA") else a, b[::-1] if ctx.attribute("transB") else b
+    )
+    ctx.expect_broadcast(2, shape)
+    ctx.set(shape, ctx.dtype(0))
+
+
+@rule("Linear", domain="unonnx")
+def linear(ctx: Context) -> None:
+    ctx.set_dtype(ctx.dtype(0) or ctx.dtype(1))
+    ctx.set(matrix_product(ctx, ctx.shape(0, min_rank=1), ctx.shape(1, 2)[::-1]))
+
+
+@rule("ScaledDotProductAttention", domain="unonnx")
+def scaled_dot_product_attention(ctx: Context) -> None:
+    ctx.set_dtype(ctx.dtype(0))
+    query = ctx.shape(0, min_rank=3)
+    key, value = ctx.shape(1, len(query)), ctx.shape(2, len(query))
+    shared = -3 if ctx.attribute("grouped") else -2
+    batch = ctx.broadcast(ctx.broadcast(query[:shared], key[:shared]), value[:shared], 2)
+    ctx.set((*batch, *query[shared:-1], value[-1]))
+
+
+@rule("Det")
+def determinant(ctx: Context) -> None:
+    shape = ctx.shape(0, min_rank=2)
+    ctx.same(0, shape[-1], shape[-2], "square matrices, with a last dim of")
+    ctx.set(shape[:-2])
+
+
+@rule("Einsum")
+def einsum(ctx: Context) -> None:
+    equation = ctx.attribute("equation").replace(" ", "")
+    left, arrow, right = equation.partition("->")
+    if not arrow:
+        once = sorted(label for label, uses in Counter(left).items() if uses == 1 and label.isalpha())
+        right = ("..." if "..." in left else "") + "".join(once)
+    terms = [_einsum_term(ctx, term) for term in left.split(",")]
+    if len(terms) != len(ctx.node.inputs):
+        ctx.fail("equation", f"terms for {len(ctx.node.inputs)} inputs", repr(equation))
+    sizes: dict[str, Dim] = {}
+    batch: Shape = ()
+    for position, (before, ellipsis, after) in enumerate(terms):
+        labelled = len(before + after)
+        shape = ctx.shape(position, None if ellipsis else labelled, min_rank=labelled)
+        middle = slice(len(before), len(shape) - len(after))
+        batch = ctx.broadcast(batch, shape[middle], position)
+        for label, dim in zip(before + after, shape[: middle.start] + shape[middle.stop :], strict=True):
+            (sizes[label],) = ctx.broadcast((sizes.get(label, 1),), (dim,), position)
+    before, ellipsis, after = _einsum_term(ctx, right)
+    if not sizes.keys() >= set(before + after) or len(set(before + after)) < len(before + after):
+        ctx.fail("equation", "output labels that occur in an input, each once", repr(equation))
+    ctx.set(
+        [
+            *(sizes[label] for label in before),
+            *(batch if ellipsis else ()),
+            *(sizes[label] for label in after),
+        ]
+    )
+
+
+def _einsum_term(ctx: Context, term: str) -> tuple[str, bool, str]:
+    match = _EINSUM_TERM.fullmatch(term)
+    if match is None:
+        ctx.fail("equation", "letters and at most one ellipsis in each term", repr(term))
+    return match[1], bool(match[2]), match[3]
