@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from unonnx.ir.dims import Dim, symbols
+from unonnx.ir.dims import Dim, Symbol, as_atom, symbols
 from unonnx.ir.graph import Graph, Model, Node, Value
 from unonnx.ir.signatures import SIZES, schema
 from unonnx.ir.tensor import Data
@@ -78,6 +78,20 @@ class Builder:
         return self.op(
             SIZES, *sources, formulas=tuple(dims), reads=reads, scalar=int(scalar), dtype=int(dtype)
         )
+
+    def reshape(self, x: Value, dims: Sequence[Dim] | None) -> Value | None:
+        """`x` in a shape known to have as many elements. None when the shape cannot be read from here."""
+        if dims is None or x.shape == tuple(dims):
+            return None if dims is None else x
+        unknown = [dim for dim in dims if not isinstance(dim, int)]
+        if len(unknown) == 1 and 0 not in dims and not isinstance(as_atom(unknown[0]), Symbol):
+            dims = [dim if isinstance(dim, int) else -1 for dim in dims]
+        target = self.sizes(dims)
+        return None if target is None else self.Reshape(x, target, allowzero=None if -1 in dims else 1)
+
+    def copy(self, node: Node, *inputs: Input, **changes: Any) -> Value:
+        """The node's operator and attributes on other inputs."""
+        return self.op(node.op, *inputs, **node.attributes | changes)
 
     def discard(self) -> None:
         self.scope = self.origin.scope

@@ -6,13 +6,11 @@ from collections.abc import Iterable
 from itertools import takewhile, zip_longest
 from typing import Any, cast
 
-from unonnx.ir.dims import Dim, bounds
+from unonnx.ir.dims import Dim
 from unonnx.ir.graph import Node, Scope, Value
 from unonnx.ir.tensor import Array
 from unonnx.ir.types import DType, Shape
-
-# Constants with more elements than this are never read in order to simplify.
-READ_LIMIT = 1 << 20
+from unonnx.limits import FOLDED_ELEMENTS
 
 UNARY = frozenset(
     """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Elu Erf Exp Expm1 Floor
@@ -40,7 +38,7 @@ def only_from(value: Value | None, *ops: str) -> Node | None:
     return made_by(value, *ops) if value is not None and len(value.uses) == 1 else None
 
 
-def fixed(value: Value | None, limit: int = READ_LIMIT) -> Array | None:
+def fixed(value: Value | None, limit: int = FOLDED_ELEMENTS) -> Array | None:
     """The contents of a constant that is not a weight."""
     if value is None or value.data is None or value.trainable or value.data.size > limit:
         return None
@@ -53,6 +51,18 @@ def scalar(value: Value | None) -> Any:
     return None if array is None or array.ndim else array.item()
 
 
+def number(value: Value | None) -> Any:
+    """A constant of one element, even one stored as a weight: its place in a formula shows what it is."""
+    return None if value is None or value.data is None or value.data.size != 1 else value.data.load().item()
+
+
+def is_filled_with(value: Value | None, fill: float) -> bool:
+    """Whether a constant, weight or not, holds nothing else."""
+    if value is None or value.data is None:
+        return value is not None and splat(value) == fill
+    return value.data.size <= FOLDED_ELEMENTS and bool((value.data.load() == fill).all())
+
+
 def splat(value: Value) -> Any:
     """The one number that fills a tensor."""
     if node := made_by(value, "ConstantOfShape"):
@@ -61,7 +71,7 @@ def splat(value: Value) -> Any:
     array = fixed(value)
     if array is None or not array.size or value.dtype == DType.STRING or array.flat[0] != array.flat[-1]:
         return None
-    return array.flat[0].item() if (array == array.flat[0]).all() else None
+    return array.flat[:1].item() if (array == array.flat[0]).all() else None
 
 
 def sizes(value: Value | None) -> tuple[Dim, ...] | None:
@@ -97,11 +107,6 @@ def permutation(transpose: Node) -> list[int] | None:
     return None if shape is None else list(reversed(range(len(shape))))
 
 
-def at_least(dim: Dim, other: Dim) -> bool:
-    low = bounds(dim - other)[0]
-    return low is not None and low >= 0
-
-
 def fits_into(shape: Shape | None, other: Shape | None) -> bool:
     """Whether broadcasting against `shape` leaves `other` as it is."""
     if shape == ():
@@ -133,3 +138,7 @@ def same_layer(one: Node, other: Node) -> bool:
     """
     shared = len(common_scope([one.scope, other.scope]))
     return not any(name.isdecimal() for name in one.scope[shared:] + other.scope[shared:])
+
+
+def is_inside(node: Node | None, scope: Scope) -> bool:
+    return node is not None and node.scope[: len(scope)] == scope

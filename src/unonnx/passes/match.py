@@ -12,9 +12,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Union
 
+import numpy as np
+
 from unonnx.ir.graph import Node, Value
 from unonnx.passes.builder import Builder, Replacement, Rule
-from unonnx.passes.facts import common_scope, scalar
+from unonnx.passes.facts import BROADCASTING, common_scope, number
 
 COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min"})
 
@@ -91,14 +93,26 @@ def matches(pattern: Pattern, value: Value | None, so_far: Match | None = None) 
             yield from matches(alternative, value, found)
 
 
-def is_near(value: Value, number: float) -> bool:
-    """Whether a constant scalar is `number`: exactly if that is a multiple of a half, else to six digits."""
-    given = scalar(value)
-    if not isinstance(given, int | float) or given == number:
-        return bool(given == number)
-    if not value.dtype.is_float or math.isinf(number) or 2 * number == int(2 * number):
+def is_near(value: Value | None, wanted: float) -> bool:
+    """Whether a constant is `wanted`: exactly if that is a multiple of a half, else to six digits."""
+    given = number(value)
+    if value is None or not isinstance(given, int | float) or given == wanted:
+        return bool(given == wanted)
+    if not value.dtype.is_float or math.isinf(wanted) or 2 * wanted == int(2 * wanted):
         return False
-    return math.isclose(given, number, rel_tol=3e-6) or given == value.dtype.numpy.type(number).item()
+    return is_close(given, wanted) or given == np.array(wanted, value.dtype.numpy).item()
+
+
+def is_close(given: float, wanted: float) -> bool:
+    return math.isclose(given, wanted, rel_tol=3e-6)
+
+
+def scaled(pattern: Pattern, factor: float) -> list[Op]:
+    return [P.Mul(pattern, factor), P.Div(pattern, 1 / factor)]
+
+
+def squared(pattern: str) -> list[Op]:
+    return [P.Pow(pattern, 2), P.Mul(pattern, pattern)]
 
 
 def _match_node(pattern: Op, value: Value, found: Match) -> Iterator[Match]:
@@ -167,12 +181,21 @@ def _on_matches(pattern: Op, rule: MatchRule, shared: bool) -> Rule:
         for found in matches(pattern, node.output):
             if shared or found.is_closed:
                 b.scope = node.scope if shared else common_scope(inner.scope for inner in found.nodes)
-                if (replacement := rule(b, found)) is not None:
+                if (replacement := rule(b, found)) is not None and _keeps_rank(found, replacement):
                     return replacement
                 b.discard()
         return None
 
     return attempt
+
+
+def _keeps_rank(found: Match, replacement: Replacement) -> bool:
+    """A matched number may have more axes than what it is combined with, and so add some."""
+    ranked = (v for node in found.nodes if node.op in BROADCASTING for v in node.operands if v.shape)
+    if not isinstance(replacement, Value) or all(number(value) is None for value in ranked):
+        return True
+    old, new = found.nodes[0].output.shape, replacement.shape
+    return old is not None and new is not None and len(old) == len(new)
 
 
 TIDY = Rules()  # what the targets rely on

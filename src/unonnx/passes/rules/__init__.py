@@ -1,5 +1,6 @@
-"""Simplifications. Importing a module registers its rules."""
+"""Simplifications. Importing a module registers its rules, and earlier rules are tried first."""
 
-from unonnx.passes.rules import fold, identities
+# isort: off
+from unonnx.passes.rules import fold, identities, broadcasts, layout, indexing, control, weights
 
-__all__ = ["fold", "identities"]
+__all__ = ["broadcasts", "control", "fold", "identities", "indexing", "layout", "weights"]

@@ -2,11 +2,181 @@
 
 from __future__ import annotations
 
-from unonnx.ir.graph import Node
+import numpy as np
+
+from unonnx.ir.graph import Node, Value
+from unonnx.ir.types import DType
 from unonnx.passes.builder import Builder, Replacement
-from unonnx.passes.match import TIDY
+from unonnx.passes.facts import fixed, integers, made_by, only_from, same_layer, scalar
+from unonnx.passes.match import SIMPLIFY, TIDY
+
+# The operand that changes nothing, and the positions in which that holds.
+_NEUTRAL = {
+    "Add": (0, (1, 0)),
+    "Sub": (0, (1,)),
+    "Mul": (1, (1, 0)),
+    "Div": (1, (1,)),
+    "Pow": (1, (1,)),
+    "And": (True, (1, 0)),
+    "Or": (False, (1, 0)),
+    "Xor": (False, (1, 0)),
+}
+_OPPOSITE = {"Less": "GreaterOrEqual", "Greater": "LessOrEqual"}
+_OPPOSITE |= {after: before for before, after in _OPPOSITE.items()}
 
 
 @TIDY.on("Identity")
 def identity(b: Builder, node: Node) -> Replacement:
     return node.operands[0]
+
+
+@SIMPLIFY.on(*_NEUTRAL)
+def neutral_operand(b: Builder, node: Node) -> Replacement:
+    neutral, positions = _NEUTRAL[node.op]
+    return next((node.operands[1 - i] for i in positions if scalar(node.operands[i]) == neutral), None)
+
+
+@SIMPLIFY.on("Abs", "Ceil", "Floor", "Relu", "Round", "Sign")
+def idempotent(b: Builder, node: Node) -> Replacement:
+    inner = made_by(node.operands[0], node.op)
+    return inner.output if inner and same_layer(inner, node) else None
+
+
+@SIMPLIFY.on("BitwiseNot", "Neg", "Not")
+def involution(b: Builder, node: Node) -> Replacement:
+    inner = made_by(node.operands[0], node.op)
+    return inner.operands[0] if inner else None
+
+
+@SIMPLIFY.on("Ceil", "Floor", "Round")
+def rounded_integer(b: Builder, node: Node) -> Replacement:
+    cast = made_by(node.operands[0], "Cast")
+    return cast.output if cast and cast.operands[0].dtype.is_integer else None
+
+
+@SIMPLIFY.on("Not")
+def negated_comparison(b: Builder, node: Node) -> Replacement:
+    """Not for floats, where NaN fails both comparisons."""
+    inner = only_from(node.operands[0], *_OPPOSITE)
+    return b.op(_OPPOSITE[inner.op], *inner.inputs) if inner and inner.operands[0].dtype.is_integer else None
+
+
+@SIMPLIFY.on("Concat", "Max", "Mean", "Min", "Sum")
+def few_operands(b: Builder, node: Node) -> Replacement:
+    if len(node.operands) == 1:
+        return node.operands[0]
+    return b.Add(*node.inputs) if node.op == "Sum" and len(node.operands) == 2 else None
+
+
+@SIMPLIFY.on("Div")
+def reciprocal(b: Builder, node: Node) -> Replacement:
+    x, y = node.operands
+    return b.Reciprocal(y) if y.dtype.is_float and scalar(x) == 1 else None
+
+
+@SIMPLIFY.on("Mul")
+def negation(b: Builder, node: Node) -> Replacement:
+    return next((b.Neg(x) for x, y in (node.operands, node.operands[::-1]) if scalar(y) == -1), None)
+
+
+@SIMPLIFY.on("Add")
+def subtraction(b: Builder, node: Node) -> Replacement:
+    for x, y in (node.operands, node.operands[::-1]):
+        if negated := only_from(y, "Neg"):
+            return b.Sub(x, negated.operands[0])
+    return None
+
+
+@SIMPLIFY.on("Where")
+def decided_choice(b: Builder, node: Node) -> Replacement:
+    condition, yes, no = node.operands
+    if negated := only_from(condition, "Not"):
+        return b.Where(negated.operands[0], no, yes)
+    choice = True if yes is no else scalar(condition)
+    chosen = yes if choice else no
+    if choice is None or node.output.shape is None:
+        return None
+    target = b.sizes(node.output.shape)
+    return None if target is None else b.Expand(chosen, target)
+
+
+@SIMPLIFY.on("CastLike")
+def cast_like(b: Builder, node: Node) -> Replacement:
+    x, like = node.operands
+    return b.Cast(x, to=int(like.dtype), **node.attributes) if like.dtype else None
+
+
+@SIMPLIFY.on("Cast")
+def needless_cast(b: Builder, node: Node) -> Replacement:
+    x = node.operands[0]
+    if x.dtype == node.attribute("to") and (x.dtype.is_float or x.dtype.is_integer or x.dtype == DType.BOOL):
+        return x
+    inner = made_by(x, "Cast")
+    if inner is None or not same_layer(inner, node) or not _holds_exactly(x.dtype, inner.operands[0]):
+        return None
+    source, to = inner.operands[0], node.output.dtype
+    # Integers wrap into a narrower integer and floats do not, and the two are spelled apart as text.
+    same_kind = source.dtype.is_integer == x.dtype.is_integer or to == source.dtype or not to.is_integer
+    return b.copy(node, source) if same_kind and to != DType.STRING else None
+
+
+def _holds_exactly(wide: DType, value: Value) -> bool:
+    narrow = value.dtype
+    if not all(t.is_float or t.is_integer or t == DType.BOOL for t in (narrow, wide)):
+        return False
+    if narrow.is_integer and wide.is_float and narrow.numpy.itemsize >= wide.numpy.itemsize:
+        return False  # NumPy calls int64 to float64 safe
+    return bool(np.can_cast(narrow.numpy, wide.numpy))
+
+
+@SIMPLIFY.on("Clip")
+def open_clip(b: Builder, node: Node) -> Replacement:
+    x, low, high = node.operands[0], node.input("min"), node.input("max")
+    if high is None and low is None:
+        return x
+    if high is None and x.dtype.is_float and scalar(low) == 0:
+        return b.Relu(x)
+    rectified = only_from(x, "Relu")
+    if rectified and low is None and (scalar(high) or 0) > 0:
+        return b.Clip(rectified.operands[0], 0, high)
+    return None
+
+
+@SIMPLIFY.on("Min")
+def capped_relu(b: Builder, node: Node) -> Replacement:
+    rectified = only_from(node.operands[0], "Relu")
+    if rectified and len(node.operands) == 2 and (scalar(node.operands[1]) or 0) > 0:
+        return b.Clip(rectified.operands[0], 0, node.operands[1])
+    return None
+
+
+@SIMPLIFY.on("Pad", "Tile")
+def same_extent(b: Builder, node: Node) -> Replacement:
+    amounts = integers(node.operands[1])
+    return node.operands[0] if amounts is not None and set(amounts) <= {int(node.op == "Tile")} else None
+
+
+@SIMPLIFY.on("Split")
+def single_part(b: Builder, node: Node) -> Replacement:
+    return node.operands[0] if len(node.outputs) == 1 else None
+
+
+@SIMPLIFY.on("AveragePool", "MaxPool")
+def window_of_one(b: Builder, node: Node) -> Replacement:
+    unit = {*node.attribute("kernel_shape"), *node.attribute("strides", ())} == {1}
+    plain = unit and not any(node.attribute("pads", ())) and not any(v.uses for v in node.outputs[1:])
+    return node.operands[0] if plain else None
+
+
+@SIMPLIFY.on("Resize")
+def scale_of_one(b: Builder, node: Node) -> Replacement:
+    scales = fixed(node.input("scales"))
+    centred = not node.attribute("coordinate_transformation_mode").startswith("tf_")
+    return node.operands[0] if centred and scales is not None and set(scales.tolist()) == {1} else None
+
+
+@SIMPLIFY.on("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
+def no_axes(b: Builder, node: Node) -> Replacement:
+    axes = node.input("axes")
+    nothing = node.attribute("noop_with_empty_axes") and (axes is None or axes.shape == (0,))
+    return node.operands[0] if nothing else None

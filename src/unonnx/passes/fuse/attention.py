@@ -1,0 +1,255 @@
+"""Scaled dot-product attention.
+
+The two products and the softmax fuse first. Further rules then take in a scale on the query or the key,
+repeated heads and a causal mask, so they serve every spelling and ONNX's own Attention alike.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ml_dtypes
+
+from unonnx.ir.graph import Node, Value
+from unonnx.ir.signatures import ATTENTION
+from unonnx.ir.types import DType
+from unonnx.passes.builder import Builder, Replacement
+from unonnx.passes.facts import RESHAPING, common_scope, made_by, only_from, scalar, splat
+from unonnx.passes.fuse.masks import MASKED, is_causal
+from unonnx.passes.match import FUSE, POLISH, Match, P, is_close, matches
+from unonnx.passes.rules.layout import swapped_last
+
+_MOST_STEPS = 6  # between the first product and the softmax
+
+
+@dataclass(frozen=True)
+class _Scores:
+    product: Node
+    scale: float = 1.0
+    masking: tuple[tuple[Node, int], ...] = ()  # each Add or Where, with the position of the scores
+
+
+def _scaling(node: Node) -> tuple[int, float] | None:
+    """For a product with a positive number, the other operand's position and the factor."""
+    for position in (0, 1) if node.op == "Mul" else (0,) if node.op == "Div" else ():
+        factor = scalar(node.operands[1 - position])
+        if factor is not None and 0 < factor < math.inf:
+            return position, factor if node.op == "Mul" else 1 / factor
+    return None
+
+
+def _scores(value: Value, steps: int = _MOST_STEPS) -> _Scores | None:
+    node = only_from(value, "MatMul", "Mul", "Div", "Add", "Where")
+    if node is None or node.op == "MatMul" or not steps:
+        return _Scores(node) if node and node.op == "MatMul" else None
+    if scaling := _scaling(node):
+        inner = _scores(node.operands[scaling[0]], steps - 1)
+        return replace(inner, scale=inner.scale * scaling[1]) if inner and not inner.masking else None
+    for position in {"Add": (0, 1), "Where": (1, 2)}.get(node.op, ()):
+        if inner := _scores(node.operands[position], steps - 1):
+            return replace(inner, masking=(*inner.masking, (node, position)))
+    return None
+
+
+def _additive_mask(b: Builder, scores: _Scores) -> Value | None:
+    """What to add to the scores for the same softmax. None if there is no such thing."""
+    dtype = scores.product.output.dtype
+    mask = b.constant(0, dtype)
+    for node, position in scores.masking:
+        if node.op == "Add":
+            mask = b.Add(mask, node.operands[1 - position])
+            continue
+        fill = scalar(node.operands[3 - position])
+        # The fill must swallow the score that it is now added to. Alone, any low fill does the same.
+        if fill is None or fill > (MASKED if len(scores.masking) == 1 else -1e30):
+            return None
+        lowest = b.constant(fill if fill <= -1e30 else ml_dtypes.finfo(dtype.numpy).min, dtype)
+        mask = b.Where(node.operands[0], *((mask, lowest) if position == 1 else (lowest, mask)))
+    return mask
+
+
+_SOFTMAX = P.Softmax("scores").named("softmax")
+_WIDENED = P.Cast(P.Softmax(P.Cast("scores", to=int(DType.FLOAT32))).named("softmax"))
+_GUARDED = P.Where(P.IsNaN(_SOFTMAX), 0, _SOFTMAX)
+
+
+@FUSE.match(P.MatMul([_SOFTMAX, _WIDENED, _GUARDED], "value"))
+def from_products(b: Builder, m: Match) -> Replacement:
+    scores, value = _scores(m["scores"]), m["value"]
+    if scores is None:
+        return None
+    query, turned_key = scores.product.operands
+    rank, shape = len(query.shape or ()), scores.product.output.shape
+    if rank < 3 or shape is None or any(len(v.shape or ()) != rank for v in (turned_key, value, m["scores"])):
+        return None
+    if m.node("softmax").attribute("axis") % rank != rank - 1 or query.dtype != value.dtype:
+        return None
+    # A mask must not stretch an axis of size 1.
+    if any(dim == 1 != full for dim, full in zip(shape, m["scores"].tensor.dims, strict=True)):
+        return None
+    b.scope = common_scope([b.scope, scores.product.scope])
+    mask = _additive_mask(b, scores) if scores.masking else None
+    if scores.masking and (mask is None or mask.shape is None):
+        return None
+    key = b.Transpose(turned_key, perm=swapped_last(rank))
+    return _attend(b, query, key, value, mask, scale=scores.scale)
+
+
+def _attend(b: Builder, query: Value, key: Value, value: Value, mask: Value | None, **settings: Any) -> Value:
+    if mask is not None and mask.tensor.rank < 2:
+        mask = b.Unsqueeze(mask, list(range(2 - mask.tensor.rank)))
+    return b.op(ATTENTION, query, key, value, *([mask] if mask else []), **settings)
+
+
+@FUSE.on("MatMul", "Softmax", "Mul", "Div")
+def heads_merged_into_the_batch(b: Builder, node: Node) -> Replacement:
+    """Older models fold the heads into the batch for `bmm`. Undoing that brings the parts together."""
+    merge = only_from(node.operands[0], "Reshape")
+    x, shape = merge and merge.operands[0], node.operands[0].shape
+    if x is None or x.shape is None or shape is None or (len(x.shape), len(shape)) != (4, 3):
+        return None
+    if x.shape[2:] != shape[1:]:
+        return None
+    if node.op == "Softmax":
+        y = b.Softmax(x, axis=-1) if node.attribute("axis") in (-1, 2) else None
+    elif node.op == "MatMul":
+        other = node.operands[1]
+        if not made_by(other, "Reshape", "Transpose") or not other.shape or other.shape[:-2] != shape[:1]:
+            return None
+        split = b.reshape(other, x.shape[:2] + other.shape[1:])
+        y = split and b.MatMul(x, split)
+    else:
+        y = b.copy(node, x, node.operands[1]) if scalar(node.operands[1]) is not None else None
+    return y and b.reshape(y, node.output.shape)
+
+
+@FUSE.on("Attention")
+def from_operator(b: Builder, node: Node) -> Replacement:
+    """Its other forms are left to each target."""
+    unusual = ("softcap", "nonpad_kv_seqlen")
+    if any(node.input(name) or node.attribute(name) for name in unusual) or any(
+        v.uses for v in node.outputs[3:]
+    ):
+        return None
+    if node.attribute("left_window_size") >= 0 or node.attribute("right_window_size") >= 0:
+        return None
+    query, mask, causal = node.operands[0], node.input("attn_mask"), node.attribute("is_causal")
+    if (
+        node.attribute("softmax_precision") not in (None, query.dtype)
+        or node.operands[2].dtype != query.dtype
+    ):
+        return None
+    if causal and (mask is not None or node.has("past_key")):
+        return None
+    counts = ("q_num_heads", "kv_num_heads", "kv_num_heads")
+    split = [_by_head(b, x, node.attribute(count)) for x, count in zip(node.operands, counts, strict=False)]
+    q, k, v = split
+    if q is None or k is None or v is None:
+        return None
+    if node.has("past_key"):
+        k, v = b.Concat(node.input("past_key"), k, axis=2), b.Concat(node.input("past_value"), v, axis=2)
+    # A mask that is shorter than the keys would be padded, not broadcast.
+    if mask is not None and not (
+        mask.shape and mask.shape[-1] == k.tensor.dims[2] and mask.dtype in (DType.BOOL, q.dtype)
+    ):
+        return None
+    grouped = int(q.tensor.dims[1] != k.tensor.dims[1]) or None
+    y = _attend(b, q, k, v, mask, scale=node.attribute("scale"), is_causal=causal or None, grouped=grouped)
+    if query.tensor.rank == 4:
+        return y, k, v
+    merged = b.reshape(b.Transpose(y, perm=[0, 2, 1, 3]), node.output.shape)
+    return merged and (merged, k, v)
+
+
+def _by_head(b: Builder, x: Value, heads: int | None) -> Value | None:
+    if x.shape is None or len(x.shape) == 4:
+        return None if x.shape is None else x
+    split = b.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)) if heads else None
+    return split and b.Transpose(split, perm=[0, 2, 1, 3])
+
+
+@FUSE.on(ATTENTION)
+def scaled_operand(b: Builder, node: Node) -> Replacement:
+    """A factor on the query or the key, also before its heads were split off, is part of the scale."""
+    if (scale := node.attribute("scale")) is None:
+        return None
+    for position in (0, 1):
+        views: list[Node] = []
+        x = node.operands[position]
+        while view := only_from(x, *RESHAPING, "Transpose"):
+            views.append(view)
+            x = view.operands[0]
+        product = only_from(x, "Mul", "Div")
+        if product is None or (scaling := _scaling(product)) is None:
+            continue
+        x = product.operands[scaling[0]]
+        for view in reversed(views):
+            b.scope = view.scope
+            x = b.copy(view, x, *view.inputs[1:])
+        b.scope = node.scope
+        return b.copy(
+            node, *node.inputs[:position], x, *node.inputs[position + 1 :], scale=scale * scaling[1]
+        )
+    return None
+
+
+_REPEATED = P.Reshape([P(op, P.Unsqueeze("x").named("unit")).named("copies") for op in ("Expand", "Tile")])
+
+
+def _before_repeating(value: Value) -> Value | None:
+    for m in matches(_REPEATED, value):
+        if (shape := m["x"].shape) and (copies := m["copies"].shape) and len(copies) == len(shape) + 1 > 3:
+            lead, count, last = shape[:-2], copies[-3], shape[-2:]
+            steps = [m["unit"].shape, copies, value.shape]
+            if steps == [(*lead, 1, *last), (*lead, count, *last), (*lead[:-1], lead[-1] * count, *last)]:
+                return m["x"]
+    return None
+
+
+@FUSE.on(ATTENTION)
+def repeated_heads(b: Builder, node: Node) -> Replacement:
+    if node.attribute("grouped"):
+        return None
+    query, *pair = node.operands[:3]
+    heads = query.tensor.dims[-3]
+    key, value = (_before_repeating(x) if x.tensor.dims[-3] == heads else x for x in pair)
+    if key is None or value is None or not isinstance(heads, int):
+        return None
+    shared = key.tensor.dims[-3]
+    if not isinstance(shared, int) or shared != value.tensor.dims[-3] or not 0 < shared < heads:
+        return None
+    return b.copy(node, query, key, value, *node.inputs[3:], grouped=1)
+
+
+@FUSE.on(ATTENTION)
+def simpler_mask(b: Builder, node: Node) -> Replacement:
+    mask, parts = node.input("mask"), node.operands[:3]
+    if mask is None:
+        return None
+    if splat(mask) == (True if mask.dtype == DType.BOOL else 0):
+        return b.copy(node, *parts)
+    if mask.tensor.dims[-2:] == tuple(part.tensor.dims[-2] for part in parts[:2]) and is_causal(mask):
+        return b.copy(node, *parts, is_causal=1)
+    source = None
+    if spread := made_by(mask, "Expand"):
+        source = spread.operands[0]
+    elif choice := made_by(mask, "Where"):
+        sides = [scalar(side) for side in choice.operands[1:]]
+        if sides == [0, -math.inf] and mask.dtype.is_float:
+            source = choice.operands[0]
+        elif sides == [-math.inf, 0]:
+            source = b.Not(choice.operands[0])
+    return (
+        None
+        if source is None or source.shape is None
+        else _attend(b, parts[0], parts[1], parts[2], source, **node.attributes)
+    )
+
+
+@POLISH.on(ATTENTION)
+def default_scale(b: Builder, node: Node) -> Replacement:
+    scale, size = node.attribute("scale"), node.operands[0].tensor.dims[-1]
+    usual = scale is not None and isinstance(size, int) and is_close(scale * math.sqrt(size), 1)
+    return b.copy(node, *node.inputs, scale=None) if usual else None

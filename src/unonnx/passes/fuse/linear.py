@@ -1,0 +1,73 @@
+"""Linear layers, from MatMul and Gemm."""
+
+from __future__ import annotations
+
+from unonnx.ir.graph import Node, Value
+from unonnx.ir.signatures import LINEAR
+from unonnx.passes.builder import Builder, Replacement
+from unonnx.passes.facts import RESHAPING, is_inside, made_by, only_from
+from unonnx.passes.fuse.parameters import after_layer, as_parameter, stored
+from unonnx.passes.match import FUSE
+
+
+def _is_weight(value: Value) -> bool:
+    turned = made_by(value, "Transpose")
+    source = turned.operands[0] if turned else value
+    return source.data is not None and source.dtype.is_float and len(source.data.shape) == 2
+
+
+@FUSE.on("MatMul")
+def from_matmul(b: Builder, node: Node) -> Replacement:
+    """The transpose cancels one in the file, or else becomes the layout in which the weight is stored."""
+    x, weight = node.operands
+    if not _is_weight(weight) or x.data is not None:
+        return None
+    return b.op(LINEAR, x, b.Transpose(weight, perm=[1, 0]))
+
+
+@FUSE.on("Gemm")
+def from_gemm(b: Builder, node: Node) -> Replacement:
+    x, weight, bias = node.operands[0], node.operands[1], node.input("C")
+    if not _is_weight(weight) or node.attribute("transA") or node.attribute("alpha") != 1:
+        return None
+    if bias is not None and node.attribute("beta") != 1:
+        return None
+    y = b.op(LINEAR, x, weight if node.attribute("transB") else b.Transpose(weight, perm=[1, 0]))
+    return y if bias is None else b.Add(y, bias)
+
+
+@FUSE.on("Add")
+def bias(b: Builder, node: Node) -> Replacement:
+    for linear, operand in after_layer(node, LINEAR):
+        b.scope = linear.scope
+        if linear.has("bias"):
+            continue
+        # A vector needs no rank of the other operand to be a bias.
+        fits = operand.shape == linear.operands[1].tensor.dims[:1] and stored(operand) is operand
+        if vector := operand if fits else as_parameter(b, operand, linear.output, -1):
+            return b.op(LINEAR, *linear.operands, vector)
+    return None
+
+
+@FUSE.on(*RESHAPING)
+def flattened_around(b: Builder, node: Node) -> Replacement:
+    """Gemm takes matrices only, so exporters merge the leading axes before it and restore them after."""
+    linear = only_from(node.operands[0], LINEAR)
+    flatten = linear and made_by(linear.operands[0], *RESHAPING)
+    if linear is None or flatten is None:
+        return None
+    x, shape = flatten.operands[0], node.output.shape
+    features_out, features_in = linear.operands[1].tensor.dims
+    if not x.shape or not shape or len(flatten.output.shape or ()) != 2:
+        return None
+    restored = shape[-1] == features_out
+    if not restored and x.shape[-1] != features_in:
+        return None
+    # A reshape that remains is the caller's, when the layer's module would hold nothing else.
+    own = flatten.scope == linear.scope and not is_inside(x.producer, linear.scope)
+    b.scope = linear.scope[:-1] if own else flatten.scope
+    rows = b.reshape(x, (*shape[:-1], features_in)) if restored else x
+    b.scope = linear.scope
+    y = rows and b.op(LINEAR, rows, *linear.inputs[1:])
+    b.scope = node.scope
+    return y if restored else y and b.reshape(y, shape)

@@ -1,0 +1,96 @@
+"""Recognizing a causal mask, however it is built."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from unonnx.ir.graph import Node, Value
+from unonnx.ir.types import DType
+from unonnx.limits import FOLDED_ELEMENTS
+from unonnx.passes.facts import integers, scalar, splat
+from unonnx.passes.rules.indexing import run_of
+
+# A score this low gets no weight beside any that was computed.
+MASKED = -1e9
+
+_DEEPEST = 8
+_COMPARISONS = {
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+}
+_ELEMENTWISE: dict[str, Any] = {
+    "Equal": operator.eq,
+    "Mul": operator.mul,
+    "Not": operator.not_,
+    "Sub": operator.sub,
+    "Where": lambda condition, yes, no: yes if condition else no,
+}
+
+
+def is_causal(mask: Value) -> bool:
+    """Whether a mask keeps exactly what is on and below the diagonal of its last two axes."""
+    halves = _halves(mask, _DEEPEST)
+    if halves is None:
+        return False
+    return halves == (True, False) if mask.dtype == DType.BOOL else halves[0] == 0 and halves[1] <= MASKED
+
+
+def _halves(value: Value, depth: int) -> tuple[Any, Any] | None:
+    """The one number on and below the diagonal, and the one above it."""
+    if (fill := scalar(value)) is not None:
+        return fill, fill
+    if value.shape is None or len(value.shape) < 2 or 1 in value.shape[-2:] or not depth:
+        return None
+    node = value.producer
+    if node is None:
+        return _stored_halves(value)
+    if node.op == "Trilu":
+        fill, upper = splat(node.operands[0]), node.attribute("upper")
+        if fill is None or (integers(node.input("k")) if node.has("k") else (0,)) != (1 if upper else 0,):
+            return None
+        return (0, fill) if upper else (fill, 0)
+    if node.op in _COMPARISONS:
+        return _compared_positions(node)
+    moved = node.op in ("Expand", "Unsqueeze")
+    operands = node.operands[:1] if moved else node.operands
+    if any(v.shape != () and (v.shape or ())[-2:] != value.shape[-2:] for v in operands):
+        return None
+    known = [halves for operand in operands if (halves := _halves(operand, depth - 1)) is not None]
+    if len(known) < len(operands):
+        return None
+    if moved or (node.op == "Cast" and set(known[0]) <= {0, 1}):
+        return known[0]
+    if node.op not in _ELEMENTWISE or value.dtype.is_unsigned:
+        return None
+    below, above = (_ELEMENTWISE[node.op](*side) for side in zip(*known, strict=True))
+    return below, above
+
+
+def _stored_halves(value: Value) -> tuple[Any, Any] | None:
+    if value.data is None or not 0 < value.data.size <= 4 * FOLDED_ELEMENTS:
+        return None
+    array = value.data.load()
+    below, above = array.flat[:1].item(), array.flat[1:2].item()
+    if value.trainable and not above <= MASKED:
+        return None
+    return (below, above) if (array == np.where(np.tri(*array.shape[-2:]), below, above)).all() else None
+
+
+def _compared_positions(node: Node) -> tuple[Any, Any] | None:
+    one, other = map(run_of, node.operands)
+    if one is None or other is None or {one.axis, other.axis} != {-1, -2}:
+        return None
+    if (one.length, other.length) != tuple(node.output.tensor.dims[run.axis] for run in (one, other)):
+        return None
+    offset = one.start - other.start
+    if not isinstance(offset, int):
+        return None
+    sign = 1 if one.axis == -1 else -1
+    # The comparison depends on column - row alone, and changes its answer at one step at most.
+    on, above = (_COMPARISONS[node.op](sign * step + offset, 0) for step in (0, 1))
+    return (on, above) if on != above else None

@@ -1,0 +1,172 @@
+"""Layer, RMS and group normalization.
+
+The statistics fuse first, with a scale of ones that is no weight. The scale and the bias join after.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from unonnx.ir.graph import Node, Value
+from unonnx.ir.tensor import Data
+from unonnx.ir.types import DType
+from unonnx.limits import FOLDED_ELEMENTS
+from unonnx.passes.builder import Builder, Replacement
+from unonnx.passes.facts import axes_of, is_filled_with, number, static
+from unonnx.passes.fuse.parameters import after_layer, as_parameter
+from unonnx.passes.match import FUSE, Match, Op, P, Pattern, squared
+
+_NORMS = ("GroupNormalization", "LayerNormalization", "RMSNormalization")
+
+
+def _mean(pattern: Pattern, name: str) -> list[Op]:
+    return [P.ReduceMean(pattern, keepdims=1).named(name), P.GlobalAveragePool(pattern).named(name)]
+
+
+def _root(variance: Pattern) -> list[Op]:
+    return [P.Sqrt(P.Add(variance, "epsilon")), P.Pow(P.Add(variance, "epsilon"), 0.5)]
+
+
+def _inverse_root(variance: Pattern) -> list[Op]:
+    return [P.Reciprocal(_root(variance)), P.Pow(P.Add(variance, "epsilon"), -0.5)]
+
+
+def _normalized(x: Pattern, variance: Pattern) -> list[Op]:
+    return [P.Div(x, _root(variance)), P.Mul(x, _inverse_root(variance))]
+
+
+_CENTRED = P.Sub("x", _mean("x", "mean")).named("centred")
+_VARIANCE = _mean([P.Pow(_CENTRED, 2), P.Mul(_CENTRED, _CENTRED)], "variance")
+_STANDARDIZED = _normalized(_CENTRED, _VARIANCE)
+_GAIN = P.Mul(_inverse_root(_VARIANCE), "scale").named("gain")
+# TensorFlow's `x * gain + (bias - mean * gain)`.
+_SHIFTED = P.Add(P.Mul("x", _GAIN), P.Sub("bias", P.Mul(_mean("x", "mean"), _GAIN)))
+
+
+def _first_axis(m: Match) -> int | None:
+    """Where the normalized axes begin, if every mean is over the same trailing ones."""
+    shape = m["x"].shape
+    if shape is None or not m["x"].dtype.is_float:
+        return None
+    found = set()
+    for mean in (m.node(name) for name in ("mean", "variance") if m.get(name)):
+        axes = axes_of(mean.input("axes"), shape) if mean.op == "ReduceMean" else range(2, len(shape))
+        if not axes or sorted(axes) != list(range(min(axes), len(shape))):
+            return None
+        found.add(min(axes) - len(shape))
+    return found.pop() if len(found) == 1 else None
+
+
+def _epsilon(m: Match) -> float | None:
+    epsilon = number(m["epsilon"])
+    return (
+        epsilon if epsilon is not None and 0 <= epsilon <= (0.01 if m["epsilon"].trainable else 1) else None
+    )
+
+
+def _filled(x: Value, shape: tuple[int, ...], fill: float) -> Value:
+    return Value.constant(Data.of(np.full(shape, fill, x.dtype.numpy)))
+
+
+def _stash(x: Value) -> int | None:
+    return int(x.dtype) if x.dtype == DType.FLOAT64 else None
+
+
+def _over_last_axes(b: Builder, m: Match, op: str) -> Value | None:
+    x, axis, epsilon = m["x"], _first_axis(m), _epsilon(m)
+    shape = None if axis is None else static(x.tensor.dims[axis:])
+    if shape is None or epsilon is None or not 0 < math.prod(shape) <= FOLDED_ELEMENTS:
+        return None
+    return b.op(op, x, _filled(x, shape, 1), axis=axis, epsilon=epsilon, stash_type=_stash(x))
+
+
+@FUSE.match(*_STANDARDIZED)
+def layer_norm(b: Builder, m: Match) -> Replacement:
+    return _over_last_axes(b, m, "LayerNormalization")
+
+
+@FUSE.match(_SHIFTED, P.Mul(_CENTRED, _GAIN), P.Div(P.Mul(_CENTRED, "scale"), _root(_VARIANCE)))
+def layer_norm_with_scale_inside(b: Builder, m: Match) -> Replacement:
+    y = _over_last_axes(b, m, "LayerNormalization")
+    if y is None:
+        return None
+    return b.Add(b.Mul(y, m["scale"]), m["bias"]) if m.get("bias") else b.Mul(y, m["scale"])
+
+
+@FUSE.match(*_normalized("x", _mean(squared("x"), "variance")))
+def rms_norm(b: Builder, m: Match) -> Replacement:
+    centring = m["x"].producer
+    if centring is not None and centring.op == "Sub" and _is_mean_of(*reversed(centring.operands)):
+        return None  # part of a layer norm that is not fused, or not yet
+    return _over_last_axes(b, m, "RMSNormalization")
+
+
+def _is_mean_of(mean: Value, x: Value) -> bool:
+    node = mean.producer
+    return node is not None and node.op in ("ReduceMean", "GlobalAveragePool") and node.operands[0] is x
+
+
+@FUSE.match(*(P.Cast(P(op, P.Cast("x", to=int(DType.FLOAT32))).named("norm")) for op in _NORMS[1:]))
+def computed_in_float32(b: Builder, m: Match) -> Replacement:
+    """That is what `stash_type` does."""
+    x, norm = m["x"], m.node("norm")
+    halved = x.dtype in (DType.FLOAT16, DType.BFLOAT16) and b.origin.output.dtype == x.dtype
+    shape = static(norm.operands[1].shape)
+    if not halved or shape is None or not _is_unset(norm.input(1), 1) or norm.input(2) is not None:
+        return None
+    return b.copy(norm, x, _filled(x, shape, 1))
+
+
+@FUSE.match(
+    P.Reshape(P.InstanceNormalization("x", "ones", "zeros").named("norm")),
+    P.Reshape(P.LayerNormalization("x", "ones").named("norm")),
+    *(P.Reshape(pattern) for pattern in _STANDARDIZED),
+)
+def group_norm(b: Builder, m: Match) -> Replacement:
+    grouping, grouped = m["x"].producer, m["x"].shape
+    if grouping is None or grouping.op != "Reshape" or grouped is None or len(grouped) < 3:
+        return None
+    if m.get("norm"):
+        norm = m.node("norm")
+        axis, epsilon = norm.attribute("axis", 2), norm.attribute("epsilon")
+        if not is_filled_with(m["ones"], 1) or not (
+            norm.input(2) is None or is_filled_with(norm.input(2), 0)
+        ):
+            return None
+    else:
+        axis, epsilon = _first_axis(m), _epsilon(m)
+    x, groups = grouping.operands[0], grouped[1]
+    if axis is None or epsilon is None or axis % len(grouped) != 2 or not x.shape or len(x.shape) < 2:
+        return None
+    channels = x.shape[1]
+    if not isinstance(groups, int) or not isinstance(channels, int) or not groups or channels % groups:
+        return None
+    if x.shape[0] != grouped[0] or x.shape != b.origin.output.shape or channels > FOLDED_ELEMENTS:
+        return None
+    ones, zeros = (_filled(x, (channels,), fill) for fill in (1, 0))
+    return b.GroupNormalization(x, ones, zeros, num_groups=groups, epsilon=epsilon, stash_type=_stash(x))
+
+
+def _is_unset(parameter: Value | None, neutral: float) -> bool:
+    return parameter is None or (not parameter.trainable and is_filled_with(parameter, neutral))
+
+
+@FUSE.on("Mul", "Add")
+def affine(b: Builder, node: Node) -> Replacement:
+    for norm, operand in after_layer(node, *_NORMS):
+        x, scale, bias = norm.operands[0], norm.operands[1], norm.input(2)
+        if x.shape is None or not _is_unset(bias, 0) or operand.dtype != x.dtype:
+            continue
+        b.scope = node.scope if node.op == "Mul" else norm.scope
+        axis = 1 if norm.op == "GroupNormalization" else norm.attribute("axis") % len(x.shape)
+        count = 1 if norm.op == "GroupNormalization" else len(x.shape) - axis
+        if (parameter := as_parameter(b, operand, x, axis, count)) is None:
+            continue
+        if node.op == "Mul" and _is_unset(scale, 1):
+            return b.copy(norm, x, parameter, *norm.inputs[2:])
+        if node.op == "Add" and norm.op != "RMSNormalization":
+            return b.copy(norm, x, scale, parameter)
+        b.discard()
+    return None

@@ -1,0 +1,47 @@
+"""Deciding whether a constant that follows a layer is that layer's parameter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from unonnx.ir.graph import Node, Scope, Value
+from unonnx.ir.types import Shape
+from unonnx.passes.builder import Builder
+from unonnx.passes.facts import RESHAPING, made_by, only_from, static
+
+
+def stored(value: Value) -> Value | None:
+    """The constant of which `value` is a reshaped view."""
+    view = made_by(value, *RESHAPING)
+    source = view.operands[0] if view else value
+    return source if source.data is not None else None
+
+
+def after_layer(node: Node, *ops: str) -> Iterator[tuple[Node, Value]]:
+    """For an Add or a Mul, the layer that feeds only it, and the constant on the other side."""
+    for x, operand in (node.operands, node.operands[::-1]):
+        layer, source = only_from(x, *ops), stored(operand)
+        if layer is None or source is None or x is not layer.output or any(v.uses for v in layer.outputs[1:]):
+            continue
+        if layer.scope == node.scope or not _is_attribute_of(source, node.scope):
+            yield layer, operand
+
+
+def _is_attribute_of(weight: Value, scope: Scope) -> bool:
+    """Whether its name says so. In `self.layer(x) + self.bias` the bias keeps its own key."""
+    path = tuple(weight.name.split(".")[:-1])
+    return path[-len(scope) :] == scope if scope else not path and weight.name.isidentifier()
+
+
+def as_parameter(b: Builder, operand: Value, like: Value, axis: int, count: int = 1) -> Value | None:
+    """The operand without its other axes, if it spans just `count` axes of `like` from `axis` on."""
+    shape, full = operand.shape, like.shape
+    if shape is None or full is None or len(shape) > len(full):
+        return None
+    axis %= len(full)
+    wanted: Shape | None = static(full[axis : axis + count])
+    aligned = (1,) * (len(full) - len(shape)) + shape
+    if wanted is None or aligned != (1,) * axis + wanted + (1,) * (len(full) - axis - count):
+        return None
+    source = stored(operand)
+    return source and b.reshape(source, wanted)

@@ -1,0 +1,153 @@
+"""Slices and gathers that take everything, or that spell a simpler index."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from unonnx.ir.dims import Dim, provably_le
+from unonnx.ir.graph import Node, Value
+from unonnx.passes.builder import Builder, Replacement
+from unonnx.passes.facts import axes_of, fixed, integers, made_by, only_from, sizes
+from unonnx.passes.match import SIMPLIFY, Match, P
+
+
+class Span(NamedTuple):
+    start: Dim
+    end: Dim
+    step: Dim = 1
+
+
+def spans_of(node: Node) -> dict[int, Span] | None:
+    """What a Slice takes on each axis that it names."""
+    starts, ends = sizes(node.input("starts")), sizes(node.input("ends"))
+    if starts is None or ends is None or (shape := node.operands[0].shape) is None:
+        return None
+    axes = axes_of(node.input("axes"), shape) if node.has("axes") else range(len(starts))
+    steps = sizes(node.input("steps")) if node.has("steps") else (1,) * len(starts)
+    if axes is None or steps is None:
+        return None
+    return {axis: Span(*bounds) for axis, *bounds in zip(axes, starts, ends, steps, strict=True)}
+
+
+def sliced(b: Builder, x: Value, spans: dict[int, Span]) -> Value | None:
+    if not spans:
+        return x
+    axes = sorted(spans)
+    starts, ends, steps = (b.sizes(column) for column in zip(*(spans[axis] for axis in axes), strict=True))
+    return starts and ends and steps and b.Slice(x, starts, ends, axes, steps)
+
+
+@SIMPLIFY.on("Slice")
+def whole_axes(b: Builder, node: Node) -> Replacement:
+    x, spans = node.operands[0], spans_of(node)
+    if spans is None:
+        return None
+    dims = x.tensor.dims
+    partial = {axis: span for axis, span in spans.items() if not _is_whole(span, dims[axis])}
+    return sliced(b, x, partial) if len(partial) < len(spans) or not spans else None
+
+
+def _is_whole(span: Span, size: Dim) -> bool:
+    # Exporters write an open end as the largest int32 or int64.
+    open_ended = isinstance(span.end, int) and span.end >= 2**31 - 1
+    return span.step == 1 and span.start == 0 and (open_ended or provably_le(size, span.end))
+
+
+@SIMPLIFY.match(P.Slice(P.Slice("x").named("inner")))
+def merged_slices(b: Builder, m: Match) -> Replacement:
+    first, second = spans_of(m.node("inner")), spans_of(b.origin)
+    if first is None or second is None or first.keys() & second.keys():
+        return None
+    return sliced(b, m["x"], first | second) if m.node("inner").scope == b.origin.scope else None
+
+
+@SIMPLIFY.match(P.Squeeze(P.Slice("x").named("part"), "axes"))
+def single_index(b: Builder, m: Match) -> Replacement:
+    spans, axes = spans_of(m.node("part")), axes_of(m["axes"], m["x"].shape)
+    if spans is None or axes is None or len(axes) != 1 or axes[0] not in spans:
+        return None
+    start, _, step = spans.pop(axes[0])
+    size = m["x"].tensor.dims[axes[0]]
+    # A start before the first element would be clamped to it.
+    if step != 1 or not isinstance(start, int) or not (start >= -1 or provably_le(-start, size)):
+        return None
+    rest = sliced(b, m["x"], spans)
+    return rest and b.Gather(rest, start, axis=axes[0])
+
+
+class Run(NamedTuple):
+    """Consecutive integers along one axis, which is counted from the end."""
+
+    start: Dim
+    length: Dim
+    axis: int
+
+
+def run_of(value: Value) -> Run | None:
+    """The run that a tensor holds, repeated along all its other axes."""
+    if not value.dtype.is_integer or not value.shape:
+        return None
+    if (array := fixed(value)) is not None:
+        long = [axis - array.ndim for axis, dim in enumerate(array.shape) if dim != 1] or [-1]
+        if len(long) == 1 and array.size and (np.diff(array.ravel().astype(np.int64)) == 1).all():
+            return Run(int(array.flat[0]), array.size, long[0])
+    elif node := made_by(value, "Range"):
+        start = sizes(node.operands[0])
+        if start and integers(node.operands[2]) == (1,):
+            return Run(start[0], value.shape[0], -1)
+    elif (node := made_by(value, "Expand", "Unsqueeze")) and not made_by(node.operands[0], node.op):
+        run = run_of(node.operands[0])
+        if run is None or node.op == "Expand":
+            return run if run and value.shape[run.axis] == run.length else None
+        if (added := axes_of(node.operands[1], value.shape)) is not None:
+            kept = [axis for axis in range(len(value.shape)) if axis not in added]
+            return run._replace(axis=kept[run.axis] - len(value.shape))
+    return None
+
+
+def _span_of(run: Run | None) -> Span | None:
+    return Span(run.start, run.start + run.length) if run and provably_le(0, run.start) else None
+
+
+@SIMPLIFY.on("Gather")
+def gathered_run(b: Builder, node: Node) -> Replacement:
+    """A lookup in a table of weights stays one, and so does one that may be out of range."""
+    x, indices = node.operands
+    if x.data is not None or not x.shape or len(indices.shape or ()) != 1:
+        return None
+    axis = node.attribute("axis") % len(x.shape)
+    span = _span_of(run_of(indices))
+    return sliced(b, x, {axis: span}) if span and provably_le(span.end, x.shape[axis]) else None
+
+
+@SIMPLIFY.on("GatherND")
+def gathered_grid(b: Builder, node: Node) -> Replacement:
+    """`x[rows[:, None], columns]` with two ranges is a slice."""
+    x, grid = node.operands
+    stacked = made_by(grid, "Concat")
+    if stacked is None or node.attribute("batch_dims") or x.shape is None or grid.shape is None:
+        return None
+    rank = len(grid.shape)
+    if stacked.attribute("axis") % rank != rank - 1 or len(stacked.inputs) != grid.shape[-1]:
+        return None
+    spans, axes = {}, []
+    for position, index in enumerate(stacked.operands):
+        run = run_of(index)
+        if run is None or (span := _span_of(run)) is None or index.tensor.dims[-1] != 1:
+            return None
+        spans[position] = span
+        axes.append(run.axis + rank)
+    units = [axis for axis in range(rank - 1) if axis not in axes]
+    if axes != sorted(set(axes)) or axes[-1] == rank - 1 or any(grid.shape[axis] != 1 for axis in units):
+        return None
+    part = sliced(b, x, spans)
+    return part and (b.Unsqueeze(part, units) if units else part)
+
+
+@SIMPLIFY.on("Concat")
+def rejoined_split(b: Builder, node: Node) -> Replacement:
+    split = only_from(node.operands[0], "Split")
+    whole = split and split.outputs == node.operands and split.attribute("axis") == node.attribute("axis")
+    return split.operands[0] if split and whole else None

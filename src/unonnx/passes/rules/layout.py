@@ -1,0 +1,149 @@
+"""Chains of transposes and reshapes."""
+
+from __future__ import annotations
+
+from unonnx.ir.graph import Node, Value
+from unonnx.ir.types import Shape
+from unonnx.passes.builder import Builder, Replacement
+from unonnx.passes.facts import (
+    REDUCING,
+    RESHAPING,
+    axes_of,
+    made_by,
+    only_from,
+    permutation,
+    same_layer,
+    sizes,
+    static,
+)
+from unonnx.passes.match import SIMPLIFY, Match, P
+
+
+def swapped_last(rank: int) -> list[int]:
+    return [*range(rank - 2), rank - 1, rank - 2]
+
+
+@SIMPLIFY.on("Transpose")
+def merged_transposes(b: Builder, node: Node) -> Replacement:
+    x, perm = node.operands[0], permutation(node)
+    if perm is None or perm == sorted(perm):
+        return None if perm is None else x
+    inner = made_by(x, "Transpose")
+    first = inner and permutation(inner)
+    if inner is None or not first or not (same_layer(inner, node) or inner.operands[0].data):
+        return None
+    both = [first[axis] for axis in perm]
+    return b.Transpose(inner.operands[0], perm=both) if len(x.uses) == 1 or both == sorted(both) else None
+
+
+@SIMPLIFY.on(*RESHAPING)
+def merged_reshapes(b: Builder, node: Node) -> Replacement:
+    x, shape = node.operands[0], node.output.shape
+    if shape is not None and x.shape == shape:
+        return x
+    inner = made_by(x, *RESHAPING)
+    if inner is None or not same_layer(inner, node):
+        return None
+    source = inner.operands[0]
+    if shape is not None and source.shape == shape:
+        return source
+    if len(x.uses) > 1:
+        return None
+    if node.op == "Reshape" and _stands_alone(node):
+        return b.copy(node, source, node.inputs[1])
+    if {node.op, inner.op} <= {"Squeeze", "Unsqueeze"}:
+        return _with_unit_axes(b, source, shape)
+    return b.reshape(source, shape)
+
+
+def _stands_alone(reshape: Node) -> bool:
+    """Whether the target copies no size from the input."""
+    target = static(sizes(reshape.operands[1]))
+    return bool(reshape.attribute("allowzero")) or (target is not None and 0 not in target)
+
+
+def _extra_units(long: Shape, short: Shape) -> list[int] | None:
+    """The axes of size 1 without which `long` is `short`."""
+    extra: list[int] = []
+    for axis, dim in enumerate(long):
+        if short[axis - len(extra) :][:1] != (dim,):
+            if dim != 1:
+                return None
+            extra.append(axis)
+    return extra if len(long) - len(extra) == len(short) else None
+
+
+def _with_unit_axes(b: Builder, x: Value, shape: Shape | None) -> Value | None:
+    if x.shape is None or shape is None:
+        return None
+    if axes := _extra_units(shape, x.shape):
+        return b.Unsqueeze(x, axes)
+    return b.Squeeze(x, axes) if (axes := _extra_units(x.shape, shape)) else None
+
+
+@SIMPLIFY.on("Reshape")
+def unit_axes(b: Builder, node: Node) -> Replacement:
+    return _with_unit_axes(b, node.operands[0], node.output.shape)
+
+
+@SIMPLIFY.on("Reshape")
+def moved_unit_axes(b: Builder, node: Node) -> Replacement:
+    """A reshape that only moves axes of size 1 is a permute, which can merge with its neighbours."""
+    x, shape = node.operands[0], node.output.shape
+    if x.shape is None or shape is None or len(x.shape) != len(shape):
+        return None
+    if [dim for dim in x.shape if dim != 1] != [dim for dim in shape if dim != 1]:
+        return None
+    units = iter(axis for axis, dim in enumerate(x.shape) if dim == 1)
+    others = iter(axis for axis, dim in enumerate(x.shape) if dim != 1)
+    return b.Transpose(x, perm=[next(units if dim == 1 else others) for dim in shape])
+
+
+@SIMPLIFY.on("Reshape")
+def known_remainder(b: Builder, node: Node) -> Replacement:
+    """A -1 beside a size that may be 0 is ambiguous, so it becomes the number that it stands for."""
+    target, shape = sizes(node.operands[1]), node.output.shape
+    if target is None or shape is None or -1 not in target or (static(target) and 0 not in target):
+        return None
+    return b.reshape(node.operands[0], shape) if isinstance(shape[target.index(-1)], int) else None
+
+
+@SIMPLIFY.match(P.Reshape(P.Transpose(P.Reshape("x").named("flat")).named("turned")))
+def transposed_as_a_batch(b: Builder, m: Match) -> Replacement:
+    """Leading axes that are merged only to swap the last two."""
+    turned, shape = m["turned"].shape, b.origin.output.shape
+    if turned is None or shape is None or len(shape) <= len(turned) or turned[-2:] != shape[-2:]:
+        return None
+    if permutation(m.node("turned")) != swapped_last(len(turned)):
+        return None
+    x = b.reshape(m["x"], (*shape[:-2], shape[-1], shape[-2]))
+    return x and b.Transpose(x, perm=swapped_last(len(shape)))
+
+
+@SIMPLIFY.on("Squeeze", "Unsqueeze", "Reshape", "Flatten")
+def kept_dims(b: Builder, node: Node) -> Replacement:
+    """A reduction followed by what its `keepdims` would have done."""
+    inner = only_from(node.operands[0], *REDUCING)
+    if inner is None or not same_layer(inner, node) or not (shape := inner.operands[0].shape):
+        return None
+    axes = axes_of(inner.input("axes"), shape)
+    if not axes:
+        return None
+    keep = not inner.attribute("keepdims")
+    other = tuple(1 if axis in axes else dim for axis, dim in enumerate(shape) if keep or axis not in axes)
+    b.scope = inner.scope
+    return b.copy(inner, *inner.inputs, keepdims=int(keep)) if other == node.output.shape else None
+
+
+@SIMPLIFY.on("Concat")
+def flat_concat(b: Builder, node: Node) -> Replacement:
+    axis = node.attribute("axis")
+    parts: list[Value] = []
+    for part in node.operands:
+        inner = only_from(part, "Concat")
+        # Without a bound, a long chain of them would be copied once for each link.
+        if inner and inner.attribute("axis") == axis and inner.scope == node.scope and len(inner.inputs) < 16:
+            parts += inner.operands
+        elif not part.shape or part.shape[axis] != 0:
+            parts.append(part)
+    return b.Concat(*parts, axis=axis) if parts and parts != node.operands else None
