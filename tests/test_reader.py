@@ -87,7 +87,9 @@ def test_a_forwarded_graph_reads_the_callers_values():
             y = my.Either<branch = b () => (float[2] r) { r = Neg(x) }>(c)
         }
         <domain: "my", opset_import: ["" : 21]>
-        Either <branch> (x) => (y) { y = If(x)<then_branch: graph = @branch, else_branch: graph = @branch> }""")
+        Either <branch> (x) => (y) {
+            y = If(x)<then_branch: graph = @branch, else_branch: graph = @branch>
+        }""")
     )
     first, second = model.graph.nodes[0].subgraphs
     assert first is not second

@@ -30,8 +30,9 @@ def test_the_reference_library_reads_each_dtype(tmp_path, dtype):
 
 @pytest.mark.parametrize(
     "array",
-    [floats(), floats(0, 3), floats(3, 0), floats(1000), floats(150, 7).T, floats(5, 300).T, floats(2, 9000).T,
-     floats(9000, 2).T, floats(4, 50, 30).transpose(2, 0, 1), floats(3000)[::-1], np.broadcast_to(floats(3), (9, 3))],
+    [floats(), floats(0, 3), floats(3, 0), floats(1000), floats(150, 7).T, floats(5, 300).T,
+     floats(2, 9000).T, floats(9000, 2).T, floats(4, 50, 30).transpose(2, 0, 1), floats(3000)[::-1],
+     np.broadcast_to(floats(3), (9, 3))],
     ids=lambda array: str(array.shape),
 )  # fmt: skip
 def test_any_layout_is_written_in_row_major_order(tmp_path, monkeypatch, array):

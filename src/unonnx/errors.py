@@ -11,3 +11,8 @@ class ShapeError(UnonnxError):
 
 class UnsupportedError(UnonnxError):
     """The model uses an operator, or a form of one, that the target cannot express."""
+
+
+def brief(error: Exception) -> str:
+    """Another library's message, on one line."""
+    return " ".join(str(error).split())[:400]

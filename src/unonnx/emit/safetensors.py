@@ -47,7 +47,7 @@ CARRIERS = {
 }
 _ALIGNMENT = 64  # what vectorized kernels want of a tensor that is mapped rather than copied
 _BLOCK_BYTES = 4 << 20
-_TILE = 64
+_STRIP = 128
 _MAX_HEADER = 100_000_000  # the format's own limit
 
 
@@ -104,8 +104,12 @@ def _blocks(array: Array) -> Iterator[Array]:
 def _contiguous(block: Array) -> Array:
     if block.ndim != 2 or block.strides[1] <= block.strides[0]:
         return np.ascontiguousarray(block)
-    # A transposed matrix: narrow strips keep the source's rows in the cache.
+    # A transposed matrix goes through a small buffer, strip by strip. The padding keeps rows of a
+    # power-of-two length from evicting each other from the cache.
     copy = np.empty(block.shape, block.dtype)
-    for start in range(0, block.shape[1], _TILE):
-        copy[:, start : start + _TILE] = block[:, start : start + _TILE]
+    buffer = np.empty((min(_STRIP, block.shape[1]), len(block) + 16), block.dtype)[:, : len(block)]
+    for start in range(0, block.shape[1], _STRIP):
+        strip = block[:, start : start + _STRIP].T
+        buffer[: len(strip)] = strip
+        copy[:, start : start + _STRIP] = buffer[: len(strip)].T
     return copy

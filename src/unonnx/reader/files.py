@@ -11,7 +11,7 @@ import onnx
 import onnx.parser
 from onnx import ModelProto, NodeProto, TensorProto
 
-from unonnx.errors import UnonnxError
+from unonnx.errors import UnonnxError, brief
 
 HUB = "hf://"
 
@@ -74,6 +74,11 @@ def external_fields(tensor: TensorProto) -> dict[str, str] | None:
     return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
 
 
+def data_locations(proto: ModelProto) -> list[str]:
+    external = filter(None, map(external_fields, stored_tensors(proto)))
+    return list(dict.fromkeys(fields["location"] for fields in external))
+
+
 def _graph_tensors(graph: onnx.GraphProto) -> Iterator[TensorProto]:
     yield from graph.initializer
     for sparse in graph.sparse_initializer:
@@ -119,7 +124,7 @@ def _parse(path: Path) -> ModelProto:
         else:
             proto = onnx.load_model_from_string(content, form)
     except Exception as error:  # each of the parsers has error types of its own
-        detail = " ".join(str(error).split())[:200]
+        detail = brief(error)
         raise UnonnxError(f"{path}: not an ONNX model, or a truncated one ({detail})") from error
     return proto
 
@@ -131,8 +136,7 @@ def _from_hub(address: str) -> Source:
         raise UnonnxError(f"{address}: expected {HUB}OWNER/REPO/PATH")
     path = _download(f"{owner}/{name}", file)
     proto = _parse(path)
-    locations = {fields["location"] for t in stored_tensors(proto) if (fields := external_fields(t))}
-    for location in locations:
+    for location in data_locations(proto):
         _check_location(location)
         _download(f"{owner}/{name}", (Path(file).parent / location).as_posix())
     return Source(proto, path)
@@ -144,5 +148,5 @@ def _download(repository: str, file: str) -> Path:
     try:
         return Path(hf_hub_download(repository, file))
     except Exception as error:  # the hub's, the HTTP client's and the file system's
-        detail = " ".join(str(error).split())[:300]
+        detail = brief(error)
         raise UnonnxError(f"{HUB}{repository}/{file}: cannot download it ({detail})") from error

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import copy
+import os
 from collections.abc import Mapping
 from typing import Any
 
-from unonnx.errors import UnonnxError
+from onnx import GraphProto, ModelProto, defs
+
+from unonnx.errors import UnonnxError, brief
+from unonnx.ir.signatures import signature
 from unonnx.reader import Source
+from unonnx.reader.files import data_locations, external_fields, stored_tensors
+from unonnx.reader.order import subgraphs
 
 try:
     import onnxruntime as ort
@@ -15,28 +22,28 @@ except ModuleNotFoundError as error:
 
 Feed = Mapping[str, Any]
 
+_FIRST_SUPPORTED_OPSET = 7
+
 
 class Rejected(UnonnxError):
     """ONNX Runtime cannot load the model, or cannot run it on these inputs."""
 
 
 class Oracle:
-    def __init__(self, source: Source, *, optimize: bool = False) -> None:
+    def __init__(self, source: Source) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if not optimize:
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        if source.path is not None:
-            key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, str(source.path.parent))
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        proto, folder = _with_links_resolved(source)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         try:
-            content = source.proto.SerializeToString()
+            content = _in_older_opset(proto).SerializeToString()
             self._session = ort.InferenceSession(
                 content, options, ["CPUExecutionProvider"], enable_fallback=0
             )
         except Exception as error:  # its error types share no base
-            raise Rejected(f"ONNX Runtime cannot load {source.name}: {_reason(error)}") from error
+            raise Rejected(f"ONNX Runtime cannot load {source.name}: {brief(error)}") from error
 
     def run(self, feed: Feed) -> list[Any]:
         options = ort.RunOptions()
@@ -44,8 +51,38 @@ class Oracle:
         try:
             return list(self._session.run(None, {k: v for k, v in feed.items() if v is not None}, options))
         except Exception as error:
-            raise Rejected(_reason(error)) from error
+            raise Rejected(brief(error)) from error
 
 
-def _reason(error: Exception) -> str:
-    return " ".join(str(error).split())[:500]
+def _with_links_resolved(source: Source) -> tuple[ModelProto, str]:
+    """The model, and the folder of its external data. Given bytes, ONNX Runtime follows no link."""
+    files = {location: source.data_file(location) for location in data_locations(source.proto)}
+    if not files:
+        return source.proto, ""
+    folder = os.path.commonpath([file.parent for file in files.values()])
+    proto = copy.deepcopy(source.proto)
+    for tensor in filter(external_fields, stored_tensors(proto)):
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                entry.value = files[entry.value].relative_to(folder).as_posix()
+    return proto, folder
+
+
+def _in_older_opset(proto: ModelProto) -> ModelProto:
+    """onnx stamps new models with an opset that ONNX Runtime learns only later."""
+    newest = defs.onnx_opset_version()
+    stamped = [
+        i for i, entry in enumerate(proto.opset_import) if entry.version == newest and not entry.domain
+    ]
+    if not stamped or proto.functions or _last_revision(proto.graph) >= newest:
+        return proto
+    older = copy.deepcopy(proto)
+    older.opset_import[stamped[0]].version = max(_last_revision(proto.graph), _FIRST_SUPPORTED_OPSET)
+    return older
+
+
+def _last_revision(graph: GraphProto) -> int:
+    """From this opset on, every operator in the graph means what it means today."""
+    revisions = [signature(node.op_type).since for node in graph.node if not node.domain]
+    inner = [_last_revision(subgraph) for node in graph.node for subgraph in subgraphs(node)]
+    return max(revisions + inner, default=1)

@@ -1,0 +1,128 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+import torch
+from support import floats, parse
+
+import unonnx
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "tiny_transformer.onnx"
+RELU = "g (float[n, 2] x) => (float[n, 2] y) { y = Relu(x) }"
+
+
+def test_version(command):
+    assert command("--version").output == f"unonnx {unonnx.__version__}\n"
+
+
+def test_convert_and_verify_print_plain_text(command):
+    before = EXAMPLE.read_bytes()
+    result = command("convert", EXAMPLE, "--verify")
+    assert result.exit_code == 0, result.output
+    assert "batch=2, seq=7" in result.stdout and "batch=3, seq=12" in result.stdout
+    assert "\x1b" not in result.output
+    assert sorted(os.listdir("tiny_transformer")) == ["__init__.py", "model.py", "model.safetensors"]
+    assert EXAMPLE.read_bytes() == before
+
+
+def test_the_package_needs_neither_unonnx_nor_onnx(command):
+    command("convert", EXAMPLE, "-o", "a folder/模型")
+    os.rename("a folder/模型", "moved")
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["unonnx", "onnx", "onnxruntime"]))
+import torch
+from moved import load
+ids = torch.ones(2, 5, dtype=torch.int64)
+assert load()(ids, attention_mask=ids).shape == (2, 3)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("target", ["torch", "burn"])
+def test_the_same_input_gives_the_same_bytes(tmp_path, target):
+    results = []
+    for seed in "12":
+        folder = tmp_path / seed / "out"
+        arguments = [sys.executable, "-m", "unonnx", "convert", EXAMPLE, "--target", target, "-o", folder]
+        subprocess.run(arguments, env=os.environ | {"PYTHONHASHSEED": seed}, check=True)
+        results.append({p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()})
+    assert results[0] == results[1] != {}
+
+
+def test_force(command):
+    onnx.save(parse(RELU), "m.onnx")
+    assert command("convert", "m.onnx").exit_code == 0
+    again = command("convert", "m.onnx")
+    assert again.exit_code == 2 and "--force" in again.stderr
+    assert command("convert", "m.onnx", "--force").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--dim", "n"], "NAME=SIZE"),
+        (["--dim", "n=-1"], "NAME=SIZE"),
+        (["--dim", "n=1", "--dim", "n=2"], "two sizes"),
+        (["--dim", "batch=1"], "no input has a dim named 'batch' (their dims: 'n')"),
+        (["--target", "jax"], "jax"),
+        (["--embed-weights"], "burn target only"),
+        (["--plugin", "absent.py"], "absent.py"),
+    ],
+)
+def test_a_wrong_call_exits_2(command, arguments, message):
+    onnx.save(parse(RELU), "m.onnx")
+    result = command("convert", "m.onnx", *arguments)
+    assert result.exit_code == 2 and message in result.stderr
+    assert os.listdir() == ["m.onnx"]
+
+
+def test_stale_declared_shapes_are_not_trusted():
+    model = parse("""g (float[n, 2] x) => (float[1, 2] y) <float[1, 2] t> {
+        t = Relu(x)  s = Shape(t)  y = Expand(t, s)
+    }""")
+    assert unonnx.to_torch(model)(torch.ones(5, 2)).shape == (5, 2)
+
+
+def test_dump_ir_writes_each_stage(command):
+    assert command("convert", EXAMPLE, "-o", "out", "--dump-ir").exit_code == 0
+    dumps = {path.stem: path.read_text() for path in sorted(Path("out/ir").iterdir())}
+    assert list(dumps)[:4] == ["01-read", "02-shapes", "03-upgrade", "04-simplify"]
+    assert (
+        "float32[batch, seq, 32]" in dumps["02-shapes"] and "float32[batch, seq, 32]" not in dumps["01-read"]
+    )
+    assert "Erf(" in dumps["03-upgrade"] and "Erf(" not in dumps["04-simplify"]
+
+
+def test_inspect(command):
+    summary = json.loads(command("inspect", EXAMPLE, "--json").stdout)
+    assert [(port["name"], port["shape"]) for port in summary["inputs"] + summary["outputs"]] == [
+        ("input_ids", ["batch", "seq"]),
+        ("attention_mask", ["batch", "seq"]),
+        ("logits", ["batch", 3]),
+    ]
+    assert summary["parameters"] == sum(p.numel() for p in unonnx.to_torch(EXAMPLE).parameters())
+    assert summary["operators"]["Softmax"] == 2
+    assert {row["path"]: row["parameters"] for row in summary["tree"]}["layers.1.attention"] == 4 * 33 * 32
+    assert summary["unsupported"] == {"torch": [], "burn": []}
+    text = command("inspect", EXAMPLE).stdout
+    assert all(part in text for part in ("int64[batch, seq]", "layers.0.attention", "4,224", "Softmax"))
+    assert os.listdir() == []
+
+
+def test_inspect_lists_obstacles_by_target(command):
+    text = (
+        "g (string[2] s, float[2] x) => (string[2] t, float[2] y) { t = StringConcat(s, s) y = my.Odd(x, w) }"
+    )
+    model = parse(text, w=floats(2))
+    model.graph.node[1].name = "[bold]\x1b[2J"
+    onnx.save(model, "m.onnx")
+    obstacles = json.loads(command("inspect", "m.onnx", "--json").stdout)["unsupported"]
+    assert ["StringConcat" in str(obstacles[target]) for target in ("torch", "burn")] == [False, True]
+    result = command("inspect", "m.onnx")
+    assert result.exit_code == 0
+    assert "my.Odd" in result.stdout and "[bold]" in result.stdout and "\x1b" not in result.stdout
