@@ -1,0 +1,39 @@
+"""The inputs and outputs of a model, as its documentation lists them."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from unonnx.emit.identifiers import comment
+from unonnx.emit.program import Program
+from unonnx.ir.graph import Model, Value
+
+_LONGEST_SIZE = 40  # characters; a longer formula says nothing to a reader
+
+
+def describe(model: Model, program: Program) -> tuple[list[str], list[str]]:
+    """Lines that are safe in a comment. Numbered values of one type share a line."""
+    forward = program.classes[-1].methods[0]
+    inputs = zip(
+        (forward.names[variable] for variable in forward.parameters), model.graph.inputs, strict=True
+    )
+    return _lines(inputs), _lines(zip(model.output_names, model.graph.outputs, strict=True))
+
+
+def _lines(entries: Iterable[tuple[str, Value]]) -> list[str]:
+    families: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name, value in entries:
+        families[re.sub(r"\d+", "0", name), _type(value)].append(name)
+    return [
+        f"{comment(', '.join(names) if len(names) < 3 else f'{names[0]} ... {names[-1]}')}: {comment(held)}"
+        for (_, held), names in families.items()
+    ]
+
+
+def _type(value: Value) -> str:
+    if value.shape is None:
+        return str(value.type)
+    sizes = [text if len(text := str(size)) <= _LONGEST_SIZE else "?" for size in value.shape]
+    return f"{value.dtype}[{', '.join(sizes)}]"

@@ -1,0 +1,109 @@
+"""What the shared code generator asks of a target's language."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from unonnx.emit.code import Block, Code, Expr, Stmt, Var
+from unonnx.emit.spelling import Scalar, Tensor
+from unonnx.ir.graph import Value
+from unonnx.ir.types import DType, TensorType
+from unonnx.structure.tree import Member, Stored
+
+if TYPE_CHECKING:
+    from unonnx.emit.context import Context
+
+
+class Language(ABC):
+    reserved: frozenset[str]  # no variable or class gets one of these names
+    reserved_members: frozenset[str]
+    # A statically typed language: a list holds modules of one class, no layer stands alone in a
+    # sequence, and a statement cannot both declare and reassign.
+    is_static: bool
+
+    def member_name(self, identifier: str) -> str:
+        """A member's identifier in the style of the language."""
+        return identifier
+
+    def check(self, value: Value) -> None:  # noqa: B027
+        """Raise UnsupportedError for a value that no variable can hold."""
+
+    # Between the host and the device
+
+    @abstractmethod
+    def inlines(self, constant: Value) -> bool:
+        """Whether a constant is written into the code, rather than stored with the weights."""
+
+    @abstractmethod
+    def constant(self, c: Context, constant: Value) -> Expr: ...
+
+    @abstractmethod
+    def tensor_from_host(self, c: Context, items: Sequence[Scalar], type: TensorType) -> Expr: ...
+
+    @abstractmethod
+    def read_scalar(self, c: Context, tensor: Tensor) -> Expr:
+        """The one element of a tensor, on the host."""
+
+    @abstractmethod
+    def read_list(self, c: Context, tensor: Tensor) -> Expr:
+        """The elements of a tensor, as a flat list on the host."""
+
+    @abstractmethod
+    def read_dims(self, tensor: Expr, rank: int, sizes: Mapping[int, Var]) -> Block:
+        """Statements that give each variable the size of its axis."""
+
+    @abstractmethod
+    def host_operation(self, op: str, operands: Sequence[Code]) -> Expr:
+        """One of + - * // % min max == < <= > >= and or not, with Python's meaning."""
+
+    @abstractmethod
+    def device_of(self, c: Context, tensor: Expr | None) -> Expr:
+        """The tensor's device, or the model's when it has no tensor input."""
+
+    @abstractmethod
+    def dtype(self, c: Context, dtype: DType) -> Expr: ...
+
+    # Modules
+
+    @abstractmethod
+    def weight(self, reference: Expr, member: Member) -> Expr:
+        """The tensor that a stored weight holds."""
+
+    @abstractmethod
+    def declare_weight(self, stored: Stored) -> Expr:
+        """What the constructor assigns to a weight's attribute."""
+
+    @abstractmethod
+    def call(self, module: Expr, method: str, arguments: Sequence[Expr]) -> Expr: ...
+
+    def layer_type(self, constructor: Expr) -> Hashable:
+        """Equal for layers that one list can hold."""
+        return None
+
+    # Loops over repeated modules
+
+    @abstractmethod
+    def loop_over(
+        self, modules: Sequence[ModuleRange], lists: Sequence[tuple[Var, Var]], count: int, body: Block
+    ) -> Stmt:
+        """`count` steps, with an item of each module range and of each (item, list) at each."""
+
+    @abstractmethod
+    def new_list(self, items: Sequence[Expr]) -> Expr: ...
+
+    @abstractmethod
+    def extend(self, target: Var, items: Sequence[Expr]) -> Block: ...
+
+    @abstractmethod
+    def list_item(self, source: Var, position: int) -> Expr: ...
+
+
+@dataclass(frozen=True)
+class ModuleRange:
+    item: Var
+    modules: Expr
+    start: int
+    is_whole: bool

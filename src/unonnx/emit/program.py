@@ -1,0 +1,63 @@
+"""A whole model as classes, ready for a target to print."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from unonnx.emit.code import Block, Expr, Var
+from unonnx.ir.dims import Formula
+from unonnx.ir.graph import Value
+from unonnx.ir.tensor import Data
+from unonnx.ir.types import DType
+from unonnx.structure.tree import Member
+
+# What a caller passes: a value, a list of values, a size, a dtype to follow, or its device.
+Argument = Value | list[Value] | Formula | DType | Literal["device"]
+
+
+@dataclass(eq=False)
+class Method:
+    parameters: dict[Var, Argument]
+    body: Block  # it ends with a return
+    results: dict[Var, Value | list[Value]]  # the variables only lend their types
+    name: str = "forward"
+    names: dict[Var, str] = field(default_factory=dict)  # "_" for what is never read
+
+
+@dataclass(eq=False)
+class Field:
+    """`value` is a layer's constructor, a weight's declaration, or one of two forms:
+
+    new(text: ClassDef; arguments...)
+    members(text: "list", "sequential" or "weights"; run(count, item)...), where None is a gap
+    """
+
+    name: str
+    value: Expr
+    member: Member  # for a list, its first item
+    is_list: bool = False
+
+
+class ConstructorArgument(NamedTuple):
+    values: list[object]  # one for each instance
+    annotation: str
+
+
+@dataclass(eq=False)
+class ClassDef:
+    """In fields and methods, `argument(text: name)` stands for a constructor argument."""
+
+    instances: list[Member]
+    fields: list[Field]
+    methods: list[Method]
+    arguments: dict[str, ConstructorArgument] = field(default_factory=dict)
+    kept: list[str] = field(default_factory=list)  # the arguments that methods read
+    name: str = ""
+
+
+@dataclass(eq=False)
+class Program:
+    classes: list[ClassDef]  # each after those that it uses, so the last is the model
+    weights: dict[str, Data]
+    paths: dict[Member, str]

@@ -1,0 +1,118 @@
+"""Names for variables, from what a value is used for and from how it was made."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from itertools import islice
+
+from unonnx.emit.identifiers import identifier, snake_case
+from unonnx.ir import dims
+from unonnx.ir.dims import Dim
+from unonnx.ir.graph import Node, Value
+from unonnx.ir.paths import named_path
+from unonnx.ir.signatures import ATTENTION
+from unonnx.ir.types import DType, SequenceType
+from unonnx.structure.tree import Member
+
+_BY_USE = {
+    (ATTENTION, 0): "query", (ATTENTION, 1): "key", (ATTENTION, 2): "value", (ATTENTION, 3): "mask",
+    ("Attention", 0): "query", ("Attention", 1): "key", ("Attention", 2): "value", ("Attention", 3): "mask",
+    ("Softmax", 0): "scores", ("If", 0): "condition",
+    ("RotaryEmbedding", 1): "cos", ("RotaryEmbedding", 2): "sin",
+}  # fmt: skip
+_BY_ORIGIN = {
+    "Range": "positions", "Softmax": "weights", "Sigmoid": "gate", "ReduceMean": "mean", "ReduceSum": "total",
+    "ReduceMax": "largest", "ReduceMin": "smallest", "ReduceL2": "norm", "ArgMax": "indices", "ArgMin": "indices",
+    "NonZero": "indices", "Cos": "cos", "Sin": "sin", "Shape": "shape", "CumSum": "cumulative", "Pad": "padded",
+    "Concat": "joined", "Gather": "picked", "Slice": "part", "Split": "part", "Sub": "difference",
+    "Div": "ratio", "Mul": "scaled", "MatMul": "product", "ConstantOfShape": "filled", "Expand": "expanded",
+    "Resize": "resized", "Sqrt": "root", "Exp": "exponential", "Clip": "clipped", "Where": "selected",
+    "RandomNormal": "noise", "RandomNormalLike": "noise", "RandomUniform": "noise", "RandomUniformLike": "noise",
+    "DynamicQuantizeLinear": "quantized", "QuantizeLinear": "quantized", "ScatterND": "updated",
+}  # fmt: skip
+# A value keeps its role through these.
+_VIEWS = {"Reshape", "Transpose", "Unsqueeze", "Squeeze", "Cast", "Expand", "Identity", "Flatten"}
+_CARRYING = _VIEWS | {"RotaryEmbedding"}
+_FARTHEST = 4
+
+
+def role(value: Value) -> str:
+    """What the value is for, if that is worth a variable of its own."""
+    return next((name for user, at in _some_uses(value) if (name := _BY_USE.get((user.op, at)))), "")
+
+
+def _some_uses(value: Value) -> list[tuple[Node, int]]:
+    return list(islice(value.uses, 8))
+
+
+def _later_role(value: Value, distance: int = 0) -> str:
+    if found := role(value):
+        return found
+    for user, position in _some_uses(value) if distance < _FARTHEST else ():
+        carries = (user.op in _CARRYING and position == 0) or user.op == "Concat"
+        if carries and (found := _later_role(user.output, distance + 1)):
+            return found
+    return ""
+
+
+def given_name(value: Value) -> str:
+    """The author's name for an input or an output, less the number of its layer."""
+    words = [word for word in re.split(r"[^A-Za-z0-9]+", value.name) if word and not word.isdigit()]
+    return snake_case(identifier("_".join(words), "x"))
+
+
+def parameter_hints(value: Value, is_first_float: bool) -> tuple[str, ...]:
+    if value.producer is None and value.data is None:
+        return (given_name(value), "x")
+    if value.data is not None:
+        return (snake_case(identifier("".join(named_path(value.name)[-1:]), "weight")),)
+    if is_first_float and role(value) != "mask":
+        return ("x",)
+    if all(user.op == "Add" for user, _ in _some_uses(value)) or _is_residual(value):
+        return (_later_role(value) or _origin(value, ("cos", "sin", "mask")) or "residual", "other")
+    return tuple(name for name in local_hints(value, {}) if name != "x")
+
+
+def _is_residual(value: Value) -> bool:
+    return value.dtype.is_float and any(
+        user.op == "Add" and user.output.shape == value.shape for user, _ in _some_uses(value)
+    )
+
+
+def local_hints(value: Value, layers: Mapping[Node, Member]) -> tuple[str, ...]:
+    if isinstance(value.type, SequenceType):
+        return ("items",)
+    names = [_later_role(value), _origin(value, ("cos", "sin", "noise"))]
+    if value.dtype == DType.BOOL:
+        names += ["mask", "condition", "keep"]
+    elif value.dtype.is_integer:
+        names += [_origin(value), "indices"]
+    else:
+        layer = layers.get(value.producer) if value.producer else None
+        from_layer = re.sub(r"_?(proj|\d+)$", "", snake_case(identifier(layer.name, "y"))) if layer else ""
+        names += ["x", from_layer if len(from_layer) > 1 else "", "y", _origin(value), "z", "hidden"]
+    return tuple(dict.fromkeys(filter(None, names)))
+
+
+def _origin(value: Value, among: tuple[str, ...] | None = None) -> str:
+    for _ in range(_FARTHEST):
+        node = value.producer
+        if node is None or not node.operands:
+            break
+        scales = node.op == "Mul" and node.operands[-1].data is not None and not node.operands[-1].trainable
+        if node.op not in _VIEWS and not (scales and among):
+            break
+        value = node.operands[0]
+    found = _BY_ORIGIN.get(value.producer.op, "") if value.producer else ""
+    if value.producer is None and value.data is None and "mask" in value.name.lower():
+        found = "mask"
+    return found if among is None or found in among else ""
+
+
+def size_name(size: Dim, given: set[str]) -> str:
+    """The author's name for a size, if it has one."""
+    names = dims.symbols(size)
+    if len(names) == 1 and (name := next(iter(names))) in given and size == dims.symbol(name):
+        return snake_case(identifier(name, "size"))
+    return ""

@@ -1,0 +1,205 @@
+"""Giving each layer and weight its place in the module tree, under its checkpoint key if possible."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from unonnx.ir.graph import Model, Node, Scope, Value
+from unonnx.ir.paths import common_scope, is_within, named_path
+from unonnx.structure.tree import Layer, Member, Needs, Stored, Tree
+
+Probe = Callable[[Node, bool], Needs | None]  # the flag allows layers
+
+# What an exporter puts around a layer's one operator.
+_PLUMBING = {
+    "Reshape",
+    "Transpose",
+    "Squeeze",
+    "Unsqueeze",
+    "Cast",
+    "Pad",
+    "Flatten",
+    "Identity",
+    "Concat",
+    "Expand",
+}
+# Inputs that hold floats but are not learned.
+_NOT_LEARNED = {"input_mean", "input_var", "x_scale", "y_scale", "w_scale", "a_scale", "b_scale", "scales",
+                "cos_cache", "sin_cache", "attn_mask", "mask", "window", "roi", "condition"}  # fmt: skip
+_LARGEST_MASK = 1 << 24
+
+
+def is_learned(value: Value) -> bool:
+    if not value.trainable or value.data is None:
+        return False
+    roles = [
+        names[position] if position < len(names := node.signature.inputs) else ""
+        for node, position in value.uses
+    ]
+    if all(role in _NOT_LEARNED for role in roles):
+        return False
+    if value.data.size <= _LARGEST_MASK and all(node.op in ("Add", "Where", "Slice") for node in value.users):
+        return not (
+            value.data.size and np.min(value.data.load().astype(np.float32)) < -1e30
+        )  # an additive mask
+    return True
+
+
+def place(model: Model, tree: Tree, probe: Probe, *, flat: bool) -> None:
+    nodes = [node for node in model.graph.walk() if not (node.outputs and node.output in tree.host)]
+    needs = {node: _needs(node, probe, flat) for node in (*nodes, model.graph.sink)}
+    calls: dict[Hashable, list[Node]] = defaultdict(list)
+    for node, need in needs.items():
+        if need.layer is not None:
+            calls[need.layer.identity].append(node)
+    demands: dict[Value, list[Node]] = defaultdict(list)
+    for node, need in needs.items():
+        for value in need.constants:
+            demands[value].append(node)
+
+    folded = [node for node in nodes if _holds_batch_norm(model, node)]
+    placer = _Placer(model, tree, needs, flat)
+    for users in calls.values():
+        layer = needs[users[0]].layer
+        assert layer is not None
+        placer.place_layer(layer, users, tied=any(w.source in demands for w in layer.weights.values()))
+    for value, users in demands.items():
+        if value not in tree.homes:
+            placer.place_weight(value, users)
+    _report_losses(model, tree, folded)
+
+
+def _needs(node: Node, probe: Probe, flat: bool) -> Needs:
+    needs = probe(node, True) or Needs([])
+    if needs.layer is not None and node.scope and not flat:
+        # The author's own layer, with its own names for the weights, keeps those keys.
+        for key, stored in needs.layer.weights.items():
+            path = named_path(stored.source.name) if stored.source and stored.is_unchanged else ()
+            if path[:-1] == node.scope and path[-1] != key and not {"weight", "bias"} & {path[-1]}:
+                return probe(node, False) or needs
+    return needs
+
+
+class _Placer:
+    def __init__(self, model: Model, tree: Tree, needs: dict[Node, Needs], flat: bool) -> None:
+        self.model, self.tree, self.flat = model, tree, flat
+        self.residents: dict[Scope, set[Hashable]] = defaultdict(set)  # what else a scope holds
+        self.inner: Counter[Scope] = Counter()  # scopes that have others below them
+        self.stored: dict[Scope, set[Hashable]] = defaultdict(set)
+        for node, need in needs.items():
+            mark = need.layer.identity if need.layer else node
+            if need.layer or need.constants or node.op not in _PLUMBING:
+                self.residents[node.scope].add(mark)
+            if need.layer or need.constants:
+                self.stored[node.scope].add(mark)
+        for scope in self.stored:
+            self.inner.update(scope[:depth] for depth in range(len(scope)))
+        self.names = Counter(
+            (scope, need.layer.name) for scope, need in {(n.scope, v) for n, v in needs.items()} if need.layer
+        )
+        self.numbers: Counter[tuple[Scope, str]] = Counter()
+
+    def place_layer(self, layer: Layer, users: list[Node], *, tied: bool) -> None:
+        member = self.tree.root.at(self._layer_path(layer, users[0].scope, tied))
+        member.set_layer(layer)
+        for key, stored in layer.weights.items():
+            if stored.source is not None and stored.is_unchanged:
+                self.tree.homes.setdefault(stored.source, member.children[key])
+        for node in users:
+            self.tree.layers[node] = member
+            node.scope = common_scope([node.scope, member.path[:-1]])
+
+    def _layer_path(self, layer: Layer, scope: Scope, tied: bool) -> Scope:
+        paths = [named_path(w.source.name) for w in layer.weights.values() if w.source is not None]
+        owners = [path[:-1] for path in paths if len(path) > 1]
+        alone = len(self.stored[scope]) == 1 and not self.inner[scope]
+        candidates = [owner for owner in owners if is_within(owner, scope) and (owner != scope or alone)]
+        if paths and len(paths[0]) > 1 and not tied and not self.stored[paths[0][:-1]]:
+            # A layer that was merged with its neighbour carries the neighbour's scope.
+            candidates += [owner for owner in owners[:1] if is_within(scope, owner[:-1])]
+        if scope and alone and (len(self.residents[scope]) == 1 or layer.name in scope[-1].lower()):
+            candidates.append(scope)
+        for path in candidates:
+            if self._is_free(path) and not self.inner[path]:
+                return path
+        owner = self._holder(scope)
+        self.numbers[scope, layer.name] += 1
+        number = self.numbers[scope, layer.name] if self.names[scope, layer.name] > 1 else ""
+        return (*owner.path, owner.free_name(f"{layer.name}{number}"))
+
+    def place_weight(self, value: Value, users: list[Node]) -> None:
+        assert value.data is not None
+        scope, path = common_scope(node.scope for node in users), named_path(value.name)
+        learned = is_learned(value)
+        related = is_within(scope, path[:-1]) or is_within(path[:-1], scope)
+        if not (len(path) > 1 and related and self._is_free(path)):
+            # A bare name is a key only in a model that has no modules, or for what is learned.
+            is_key = len(path) == 1 and learned and bool(re.search("[a-zA-Z]{3}[a-zA-Z_]*$", path[0]))
+            owner = self.tree.root if is_key and self.model.class_names else self._holder(scope)
+            name = path[-1] if path and (is_key or not scope) else _role(value, users[0], learned)
+            path = (*owner.path, owner.free_name(name))
+        member = self.tree.homes[value] = self.tree.root.at(path)
+        member.weight = Stored(value.data, value, learned)
+
+    def _is_free(self, path: Scope) -> bool:
+        member = self.tree.root
+        for name in path:
+            if member.is_leaf:
+                return False
+            if name not in member.children:
+                return True
+            member = member.children[name]
+        return member.is_empty
+
+    def _holder(self, scope: Scope) -> Member:
+        """The module at `scope`, or the nearest one above it that can take new members."""
+        member = self.tree.root
+        for name in scope:
+            if member.child(name).is_leaf:
+                break
+            member = member.child(name)
+        return member
+
+
+def _role(value: Value, user: Node, learned: bool) -> str:
+    """A name for a weight, from what is done with it."""
+    position = user.inputs.index(value) if value in user.inputs else 0
+    names = user.signature.inputs
+    given = names[position] if position < len(names) else ""
+    if len(given) > 2 and given not in ("data", "input", "inputs", "data_0"):
+        return given.lower()
+    if user.op in ("Add", "Sub") or (given == "B" and user.op != "MatMul"):
+        return "bias" if learned else "offset"
+    if user.op in ("Mul", "Div"):
+        return "scale"
+    return "weight" if learned or len(value.shape or ()) > 1 else "table"
+
+
+def _holds_batch_norm(model: Model, node: Node) -> bool:
+    if node.op != "Conv" or (bias := node.input(2)) is None:
+        return False
+    return bias.name.startswith("onnx::Conv") or "BatchNorm" in model.class_names.get(node.scope, "")
+
+
+def _report_losses(model: Model, tree: Tree, folded: list[Node]) -> None:
+    if folded:
+        model.notes.append(
+            f"The exporter folded a BatchNorm into {len(folded)} convolutions. Their weights differ from "
+            "the checkpoint's, and the BatchNorm layers cannot be recovered."
+        )
+    renamed = [
+        member
+        for member in tree.root.walk()
+        if (stored := member.weight) and stored.trainable and stored.source
+        if len(path := named_path(stored.source.name)) > 1 and path != member.path
+    ]
+    if renamed:
+        source = renamed[0].weight and renamed[0].weight.source
+        model.notes.append(
+            f"{len(renamed)} weights are stored under another key than their name in the file, such as "
+            f"{source and source.name} under {'.'.join(renamed[0].path)}."
+        )

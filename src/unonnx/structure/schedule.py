@@ -1,0 +1,89 @@
+"""Ordering nodes so that each module's nodes run together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from unonnx.ir.graph import Node
+
+T = TypeVar("T", bound=Hashable)
+
+
+def post_order(roots: Iterable[T], before: Callable[[T], Iterable[T]], seen: set[T] | None = None) -> list[T]:
+    """Everything reachable from `roots`, each item after what it depends on."""
+    seen = set() if seen is None else seen
+    order: list[T] = []
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        stack = [(root, iter(before(root)))]
+        while stack:
+            item, rest = stack[-1]
+            following = next((other for other in rest if other not in seen), None)
+            if following is None:
+                order.append(item)
+                stack.pop()
+            else:
+                seen.add(following)
+                stack.append((following, iter(before(following))))
+    return order
+
+
+def cluster(
+    nodes: Sequence[Node], group_of: Mapping[Node, Hashable], sources: Mapping[Node, list[Node]]
+) -> list[list[Node]]:
+    """Split the groups into as few runs as it takes for no two runs to wait on each other."""
+    members: dict[Hashable, list[Node]] = defaultdict(list)
+    before: dict[Hashable, dict[Hashable, None]] = defaultdict(dict)
+    after: dict[Hashable, dict[Hashable, None]] = defaultdict(dict)
+    for node in nodes:
+        members[group_of[node]].append(node)
+        for source in sources[node]:
+            before[group_of[node]][group_of[source]] = after[group_of[source]][group_of[node]] = None
+    position = {node: index for index, node in enumerate(nodes)}
+    runs: list[list[Node]] = []
+    seen: set[Hashable] = set()
+    # Kosaraju: each search of the second pass finds the groups that wait on each other.
+    for group in reversed(post_order(list(members), before.__getitem__)):
+        knot = post_order([group], after.__getitem__, seen)
+        if len(knot) == 1:
+            runs.append(members[group])
+        elif knot:
+            tangled = sorted((node for g in knot for node in members[g]), key=position.__getitem__)
+            runs += _untangle(tangled, group_of, sources, position)
+    return runs
+
+
+def _untangle(
+    nodes: list[Node],
+    group_of: Mapping[Node, Hashable],
+    sources: Mapping[Node, list[Node]],
+    position: Mapping[Node, int],
+) -> list[list[Node]]:
+    waiting = dict.fromkeys(nodes, 0)
+    users: dict[Node, list[Node]] = defaultdict(list)
+    ready: dict[Hashable, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for source in sources[node]:
+            if source in waiting:
+                waiting[node] += 1
+                users[source].append(node)
+        if not waiting[node]:
+            ready[group_of[node]].append(node)
+    runs = []
+    for first in nodes:
+        if first not in waiting:
+            continue
+        run, queue = [], ready[group_of[first]]
+        while queue:
+            run.append(node := queue.pop())
+            del waiting[node]
+            for user in users[node]:
+                waiting[user] -= 1
+                if not waiting[user]:
+                    ready[group_of[user]].append(user)
+        runs.append(sorted(run, key=position.__getitem__))
+    return runs

@@ -1,0 +1,124 @@
+"""The module tree.
+
+Every weight and layer has one place in it. A function belongs to a module and reaches whatever is
+below that module by path. Anything else that it needs is passed to it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from unonnx.ir.graph import Graph, Node, Scope, Value
+from unonnx.ir.tensor import Data
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Stored:
+    """A tensor in the weights file. `source` is the constant that it was made from."""
+
+    data: Data
+    source: Value | None = None
+    trainable: bool = False
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self.source is not None and self.source.data is self.data
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layer:
+    """One of the target's own layers."""
+
+    name: str
+    constructor: Any  # the target's code for it
+    identity: Hashable  # equal for nodes that can call one and the same layer
+    weights: dict[str, Stored]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Needs:
+    """What the target stores for a node."""
+
+    constants: list[Value]
+    layer: Layer | None = None
+
+
+@dataclass(eq=False, repr=False)
+class Member:
+    """A module, a list of modules, a layer or a weight."""
+
+    name: str = ""
+    parent: Member | None = None
+    children: dict[str, Member] = field(default_factory=dict)
+    functions: list[Function] = field(default_factory=list)
+    layer: Layer | None = None
+    weight: Stored | None = None
+    is_list: bool = False
+    is_sequential: bool = False
+
+    def __post_init__(self) -> None:
+        self.path: Scope = (*self.parent.path, self.name) if self.parent else ()
+
+    def child(self, name: str) -> Member:
+        if name not in self.children:
+            self.children[name] = Member(name, self)
+        return self.children[name]
+
+    def at(self, path: Scope) -> Member:
+        member = self
+        for name in path:
+            member = member.child(name)
+        return member
+
+    def free_name(self, name: str) -> str:
+        count = len(self.children) + 1 if f"{name}_9" in self.children else 2
+        if name not in self.children:
+            return name
+        while f"{name}_{count}" in self.children:
+            count += 1
+        return f"{name}_{count}"
+
+    def set_layer(self, layer: Layer) -> None:
+        self.layer = layer
+        for key, stored in layer.weights.items():
+            self.child(key).weight = stored
+
+    def walk(self) -> Iterator[Member]:
+        yield self
+        for child in self.children.values():
+            yield from child.walk()
+
+    @property
+    def is_leaf(self) -> bool:
+        return self.layer is not None or self.weight is not None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.is_leaf or self.functions) and all(c.is_empty for c in self.children.values())
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(m.weight.data.size for m in self.walk() if m.weight and m.weight.trainable)
+
+
+@dataclass(eq=False, repr=False)
+class Function:
+    """One call of a module."""
+
+    module: Member
+    inputs: list[Value]
+    outputs: list[Value]
+    steps: list[Node | Function] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Tree:
+    root: Member = field(default_factory=Member)
+    homes: dict[Value, Member] = field(default_factory=dict)  # where a constant is stored as it is
+    layers: dict[Node, Member] = field(default_factory=dict)
+    slots: dict[Node, Member] = field(default_factory=dict)  # a weightless node's place in a list
+    subgraphs: dict[Graph, list[Node | Function]] = field(default_factory=dict)
+    host: set[Value] = field(default_factory=set)  # computed on the host, where they are used
+    counters: set[Value] = field(default_factory=set)  # host integers that are held in a variable

@@ -1,0 +1,1 @@
+"""PyTorch source. Nothing here imports torch, apart from the helpers, which are only copied."""

@@ -1,0 +1,1 @@
+"""Source for ops.py. A function is copied when generated code uses it, with those that it calls."""

@@ -1,0 +1,145 @@
+"""Python, as the shared code generator needs it."""
+
+from __future__ import annotations
+
+import keyword
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from unonnx.emit.binding import shortest
+from unonnx.emit.code import (
+    Block,
+    Code,
+    Expr,
+    Stmt,
+    Var,
+    assign,
+    attribute,
+    binary,
+    expr,
+    name,
+    setting,
+    stmt,
+    unary,
+)
+from unonnx.emit.context import Context
+from unonnx.emit.language import Language, ModuleRange
+from unonnx.emit.spelling import Scalar, Tensor
+from unonnx.ir.graph import Value
+from unonnx.ir.types import DType, TensorType
+from unonnx.structure.tree import Member, Stored
+from unonnx.targets.torch.syntax import dtype_of, fixed_dtype, new, nn, number, ops, torch, unless
+
+_GLOBALS = """self torch F nn ops math Tensor Path Any load load_file super range zip len min max int float
+    bool list tuple str dict abs sum any all reversed enumerate slice isinstance round np"""
+_MODULE_ATTRIBUTES = """forward training train eval to cpu cuda xpu ipu mtia type float double half bfloat16
+    apply children modules parameters buffers named_children named_modules named_parameters named_buffers
+    state_dict load_state_dict add_module compile zero_grad requires_grad_ share_memory extra_repr to_empty
+    get_buffer get_parameter get_submodule set_submodule get_extra_state set_extra_state dump_patches
+    call_super_init T_destination register_buffer register_module register_parameter register_forward_hook
+    register_forward_pre_hook register_backward_hook register_full_backward_hook register_state_dict_pre_hook
+    register_full_backward_pre_hook register_state_dict_post_hook register_load_state_dict_pre_hook
+    register_load_state_dict_post_hook"""
+_LONGEST_LITERAL = 4  # elements
+_PLAIN = (DType.BOOL, DType.INT8, DType.INT16, DType.INT32, DType.INT64, DType.UINT8)
+
+
+class Python(Language):
+    reserved = frozenset([*keyword.kwlist, *_GLOBALS.split()])
+    reserved_members = frozenset([*keyword.kwlist, *_MODULE_ATTRIBUTES.split()])
+    is_static = False
+
+    def inlines(self, constant: Value) -> bool:
+        assert constant.data is not None
+        is_plain = constant.dtype.is_float or constant.dtype in _PLAIN
+        is_short = constant.data.size <= _LONGEST_LITERAL and not constant.trainable
+        return constant.dtype == DType.STRING or (is_plain and is_short)
+
+    def constant(self, c: Context, constant: Value) -> Expr:
+        assert constant.data is not None
+        array = constant.data.load()
+        if constant.dtype == DType.STRING:
+            return ops.strings(array.ravel().tolist(), array.shape)
+        if not array.size:
+            return torch.zeros(array.shape, **new(c, constant.dtype))
+        items = np.array(shortest(tuple(array.ravel().tolist()), constant.dtype), object).reshape(array.shape)
+        return self._tensor(
+            c, number(c, items.item(), constant.dtype) if not array.ndim else items.tolist(), constant.dtype
+        )
+
+    def tensor_from_host(self, c: Context, items: Sequence[Scalar], type: TensorType) -> Expr:
+        return self._tensor(c, list(items) if type.dims else items[0], type.dtype)
+
+    def _tensor(self, c: Context, items: Code, dtype: DType) -> Expr:
+        is_implied = dtype in (DType.INT64, DType.BOOL)
+        if not isinstance(items, list):  # unlike torch.tensor, this keeps a traced size symbolic
+            return torch.full((), items, dtype=None if is_implied else dtype_of(c, dtype), device=c.device)
+        return torch.tensor(items, dtype=None if is_implied else dtype_of(c, dtype), device=c.device)
+
+    def read_scalar(self, c: Context, tensor: Tensor) -> Expr:
+        dtype = tensor.type.dtype
+        if dtype == DType.BOOL or dtype in _PLAIN:
+            return name("bool" if dtype == DType.BOOL else "int")(tensor)
+        return tensor.item()
+
+    def read_list(self, c: Context, tensor: Tensor) -> Expr:
+        is_vector = tensor.type.shape is not None and tensor.type.rank == 1
+        return (tensor if is_vector else tensor.flatten()).tolist()
+
+    def read_dims(self, tensor: Expr, rank: int, sizes: Mapping[int, Var]) -> Block:
+        if len(sizes) == 1:
+            return [assign(variable, tensor.shape[axis]) for axis, variable in sizes.items()]
+        return [stmt("unpack", [sizes.get(axis) or Var("_") for axis in range(rank)], [tensor.shape])]
+
+    def host_operation(self, op: str, operands: Sequence[Code]) -> Expr:
+        if op in ("min", "max"):
+            return name(op)(*operands)
+        return unary(op, *operands) if op == "not" else binary(op, *operands)
+
+    def device_of(self, c: Context, tensor: Expr | None) -> Expr:
+        if tensor is not None:
+            return tensor.device
+        weight = next((member for member in c.module.walk() if member.weight), None)
+        return (
+            torch.get_default_device() if weight is None else c.unit.layout.reference(c.module, weight).device
+        )
+
+    def dtype(self, c: Context, dtype: DType) -> Expr:
+        return dtype_of(c, dtype)
+
+    def weight(self, reference: Expr, member: Member) -> Expr:
+        return reference
+
+    def declare_weight(self, stored: Stored) -> Expr:
+        data = stored.data
+        shape = [setting("size", size) for size in data.shape] or [()]
+        empty = torch.empty(*shape, dtype=None if data.dtype == DType.FLOAT32 else fixed_dtype(data.dtype))
+        return nn.Parameter(empty) if stored.trainable else nn.Buffer(empty)
+
+    def call(self, module: Expr, method: str, arguments: Sequence[Expr]) -> Expr:
+        return (module if method == "forward" else attribute(module, method))(*arguments)
+
+    def loop_over(
+        self, modules: Sequence[ModuleRange], lists: Sequence[tuple[Var, Var]], count: int, body: Block
+    ) -> Stmt:
+        targets = [*(found.item for found in modules), *(item for item, _ in lists)]
+        sources: list[Expr] = [
+            found.modules if found.is_whole else found.modules[unless(0, found.start) : found.start + count]
+            for found in modules
+        ]
+        sources += [held for _, held in lists]
+        if not sources:
+            return stmt("for", [Var("_")], [name("range")(setting("repeats", count))], body)
+        return stmt(
+            "for", targets, [sources[0] if len(sources) == 1 else name("zip")(*sources, strict=True)], body
+        )
+
+    def new_list(self, items: Sequence[Expr]) -> Expr:
+        return expr(list(items))
+
+    def extend(self, target: Var, items: Sequence[Expr]) -> Block:
+        return [stmt("do", (), [target.append(items[0]) if len(items) == 1 else target.extend(list(items))])]
+
+    def list_item(self, source: Var, position: int) -> Expr:
+        return source[position]

@@ -1,0 +1,183 @@
+"""Classes and statements as Python text."""
+
+from __future__ import annotations
+
+import math
+from itertools import takewhile
+from typing import ClassVar
+
+from unonnx.emit.code import Block, Expr, Stmt, Var
+from unonnx.emit.printer import ATOM, Printed, Printer
+from unonnx.emit.program import ClassDef, Method
+from unonnx.ir.types import DType, MapType, OptionalType, SequenceType, Type
+
+_LEVELS = [
+    "or",
+    "and",
+    "not",
+    "== != < <= > >= is in",
+    "|",
+    "^",
+    "&",
+    "<< >>",
+    "+ -",
+    "* / // % @",
+    "~",
+    "**",
+]
+_PRECEDENCE = {symbol: level for level, row in enumerate(_LEVELS, 2) for symbol in row.split()}
+_INDENT = "    "
+
+
+class PythonPrinter(Printer):
+    precedence: ClassVar = _PRECEDENCE | {"is not": _PRECEDENCE["is"]}
+    unary_precedence: ClassVar = {
+        "not": _PRECEDENCE["not"],
+        "-": _PRECEDENCE["~"],
+        "~": _PRECEDENCE["~"],
+        "*": 1,
+    }
+    right_associative = frozenset({"**"})
+    comparisons = Printer.comparisons | {"is", "is not", "in"}
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.modules_used: set[str] = set()
+        self.helpers_used: dict[str, None] = {}
+        self._in_constructor = False
+
+    def class_lines(self, definition: ClassDef, docstring: list[str]) -> list[str]:
+        lines: list[str] = []
+        if definition.fields or definition.arguments:
+            arguments = "".join(f", {n}: {self._argument_type(definition, n)}" for n in definition.arguments)
+            self._in_constructor = True
+            body = [f"self.{name} = {name}" for name in definition.kept]
+            body += [f"self.{field.name} = {self.text(field.value)}" for field in definition.fields]
+            self._in_constructor = False
+            lines += [f"def __init__(self{arguments}) -> None:", *_indented(["super().__init__()", *body])]
+        for method in definition.methods:
+            lines += self._method_lines(method, docstring)
+        return [f"class {definition.name}(nn.Module):", *_indented(lines)]
+
+    def _argument_type(self, definition: ClassDef, name: str) -> str:
+        return " | ".join(
+            sorted({_literal_type(value) for value in definition.arguments[name].values}, key=len)
+        )
+
+    def _method_lines(self, method: Method, docstring: list[str]) -> list[str]:
+        self.names = method.names
+        parameters = "".join(f", {method.names[v]}: {self._annotation(v)}" for v in method.parameters)
+        results = [self._annotation(variable) for variable in method.results]
+        if len(results) > 4 and len(set(results)) == 1:
+            results[1:] = ["..."]
+        returned = results[0] if len(results) == 1 else f"tuple[{', '.join(results)}]"
+        header = f"def {method.name}(self{parameters}) -> {returned}:"
+        return [header, *_indented([*docstring, *self._block(method.body)])]
+
+    def _annotation(self, variable: Var) -> str:
+        if variable.kind == "value":
+            return self._type(variable.type)
+        return {"host": "int", "device": "torch.device", "dtype": "torch.dtype"}[variable.kind]
+
+    def _type(self, held: Type | None) -> str:
+        if isinstance(held, SequenceType):
+            return f"list[{self._type(held.element)}]"
+        if isinstance(held, OptionalType):
+            return f"{self._type(held.element)} | None"
+        if isinstance(held, MapType):
+            self.modules_used.add("Any")
+            return f"dict[{'str' if held.key == DType.STRING else 'int'}, Any]"
+        if held is not None and held.dtype == DType.STRING:
+            self.modules_used.add("Any")
+            return "Any"
+        return "Tensor"
+
+    def _block(self, block: Block) -> list[str]:
+        return [line for statement in block for line in self._statement(statement)] or ["pass"]
+
+    def _statement(self, statement: Stmt) -> list[str]:
+        if statement.form == "declare":
+            return []
+        targets = [self.names[target] for target in statement.targets]
+        values = [self.text(value) for value in statement.values]
+        inner = [_indented(self._block(block)) for block in statement.blocks]
+        match statement.form:
+            case "assign":
+                pairs = [(t, v) for t, v in zip(targets, values, strict=True) if t != v and t != "_"]
+                return [" = ".join(map(", ".join, zip(*pairs, strict=True)))] if pairs else []
+            case "unpack":
+                return [f"{', '.join(targets)}{',' if len(targets) == 1 else ''} = {values[0]}"]
+            case "if":
+                otherwise = ["else:", *inner[1]] if inner[1:] and inner[1] != [f"{_INDENT}pass"] else []
+                return [f"if {values[0]}:", *inner[0], *otherwise]
+            case "for":
+                return [f"for {', '.join(targets)} in {values[0]}:", *inner[0]]
+            case "while":
+                return [f"while {values[0]}:", *inner[0]]
+            case "return":
+                is_spread = len(values) == 1 and values[0].startswith("*")
+                return [f"return tuple({values[0][1:]})" if is_spread else f"return {', '.join(values)}"]
+        return values if statement.form == "do" else [statement.form]
+
+    def _name(self, tree: Expr) -> Printed:
+        self.modules_used.add(tree.text)
+        return super()._name(tree)
+
+    def _attribute(self, tree: Expr) -> Printed:
+        if tree.parts[0].form == "name" and tree.parts[0].text == "ops":
+            self.helpers_used[tree.text] = None
+        return super()._attribute(tree)
+
+    def _literal(self, tree: Expr) -> Printed:
+        value = tree.text
+        if isinstance(value, float) and not math.isfinite(value):
+            text = "torch.nan" if math.isnan(value) else "-torch.inf" if value < 0 else "torch.inf"
+        else:
+            text = "..." if value is ... else ascii(value)
+        return text, _PRECEDENCE["~"] if text.startswith("-") else ATOM - isinstance(value, int | float)
+
+    def _keyword(self, tree: Expr) -> Printed:
+        return f"{tree.text}={self.text(tree.parts[0])}", 0
+
+    def _slice(self, tree: Expr) -> Printed:
+        bounds = [
+            "" if part.form == "literal" and part.text is None else self.text(part, 2) for part in tree.parts
+        ]
+        return ":".join(bounds if bounds[2] else bounds[:2]), 0
+
+    def _choice(self, tree: Expr) -> Printed:
+        condition, yes, no = tree.parts
+        return f"{self.text(yes, 2)} if {self.text(condition, 2)} else {self.text(no, 1)}", 1
+
+    def _argument(self, tree: Expr) -> Printed:
+        return tree.text if self._in_constructor else f"self.{tree.text}", ATOM
+
+    def _new(self, tree: Expr) -> Printed:
+        pairs = list(zip(tree.text.arguments, map(self.text, tree.parts), strict=True))
+        # Sizes speak for themselves in first place; anything else is named.
+        plain = len(list(takewhile(lambda pair: pair[0].endswith(("channels", "features")), pairs[:2])))
+        texts = [text for _, text in pairs[:plain]] + [f"{name}={text}" for name, text in pairs[plain:]]
+        return f"{tree.text.name}({', '.join(texts)})", ATOM
+
+    def _members(self, tree: Expr) -> Printed:
+        items: list[str] = []
+        for count, item in (run.parts for run in tree.parts):
+            text = "nn.Identity()" if item.form == "literal" else self.text(item)
+            items.append(text if count.form == "literal" else f"*({text} for _ in range({self.text(count)}))")
+        listed = ", ".join(items)
+        if tree.text == "sequential":
+            return f"nn.Sequential({listed})", ATOM
+        container = "nn.ParameterList" if tree.text == "weights" else "nn.ModuleList"
+        return f"{container}{listed[1:]}" if len(items) == 1 and listed[
+            0
+        ] == "*" else f"{container}([{listed}])", ATOM
+
+
+def _literal_type(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"tuple[{', '.join(map(_literal_type, value)) or '()'}]"
+    return "None" if value is None else type(value).__name__
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"{_INDENT}{line}" if line else "" for line in lines]
