@@ -12,8 +12,8 @@ from typing import Any
 import click
 
 import unonnx
+from unonnx import targets
 
-TARGETS = ("torch", "burn")
 DIFFERENT, AT_FAULT, INTERRUPTED = 1, 2, 130
 
 
@@ -79,7 +79,7 @@ def cli() -> None:
 @cli.command()
 @_model
 @click.option("-o", "--output", "out_dir", type=_PATH, metavar="DIR", help="[default: named after the model]")
-@click.option("--target", type=click.Choice(TARGETS), default="torch", show_default=True)
+@click.option("--target", type=click.Choice(targets.NAMES), default="torch", show_default=True)
 @click.option("--verify", is_flag=True, help="Then compare the result with ONNX Runtime.")
 @click.option("--force", is_flag=True, help="Replace an earlier result in DIR.")
 @_dims
@@ -147,7 +147,7 @@ def inspect(model: str, plugins: tuple[Path, ...], as_json: bool) -> None:
 
     api.load_plugins(plugins)
     with console.progress() as progress:
-        summary = inspection.inspect_model(model, TARGETS, progress)
+        summary = inspection.inspect_model(model, progress)
     if as_json:
         click.echo(json.dumps(summary, indent=2))
     else:

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
 from unonnx import targets
 from unonnx.emit.target import Options
 from unonnx.errors import UnsupportedError
-from unonnx.ir.graph import Model
-from unonnx.ir.types import TensorType, Type
+from unonnx.ir.graph import Model, Value
+from unonnx.ir.types import UNKNOWN, TensorType, Type
 from unonnx.pipeline import Progress, Settings, prepare, quiet
 from unonnx.reader import ModelSource, load_proto, read
 from unonnx.shapes.engine import infer
 
 
-def inspect_model(
-    model: ModelSource, target_names: Iterable[str], progress: Progress = quiet
-) -> dict[str, Any]:
+def inspect_model(model: ModelSource, progress: Progress = quiet) -> dict[str, Any]:
     """Plain data, ready for JSON."""
     progress("Reading")
     source = load_proto(model)
@@ -30,12 +27,7 @@ def inspect_model(
         "opsets": {domain or "ai.onnx": version for domain, version in original.opsets.items()},
         "inputs": [_port(value.name, value.type) for value in original.graph.inputs],
         "outputs": [
-            _port(
-                name,
-                value.declared
-                if value.shape is None and _is_vague(value.type) and value.declared
-                else value.type,
-            )
+            _port(name, _best_type(value))
             for name, value in zip(original.output_names, original.graph.outputs, strict=True)
         ],
         "parameters": _parameters(original),
@@ -44,7 +36,7 @@ def inspect_model(
         "tree": [],
         "unsupported": {},
     }
-    for name in target_names:
+    for name in targets.NAMES:
         progress(f"Trying the {name} target")
         target = targets.get(name)
         try:
@@ -61,8 +53,9 @@ def inspect_model(
     return summary
 
 
-def _is_vague(type_: Type) -> bool:
-    return isinstance(type_, TensorType) and not type_.dtype
+def _best_type(value: Value) -> Type:
+    """After an unknown operator, the file's own word is all there is."""
+    return value.declared if value.declared and value.type == UNKNOWN else value.type
 
 
 def _port(name: str, type_: Type) -> dict[str, Any]:
