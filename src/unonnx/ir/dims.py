@@ -16,6 +16,7 @@ from typing import Literal
 Interval = tuple[float, float]  # ints, or infinities
 
 _CACHE_SIZE = 1 << 14
+_MOST_TERMS = 1 << 10
 _MOST_CASE_SPLITS = 4  # the cost of `bounds` doubles with each
 
 
@@ -65,6 +66,8 @@ class Formula:
 
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, Formula):
+            if len(self.terms) * len(other.terms) > _MOST_TERMS:
+                raise OverflowError("a product of sums has too many terms")
             pairs = ((f + g, a * b) for f, a in self.terms for g, b in other.terms)
             return _collect((tuple(sorted(factors, key=_atom_order)), c) for factors, c in pairs)
         if other == 1:

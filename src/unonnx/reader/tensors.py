@@ -77,8 +77,7 @@ class TensorReader:
         self, tensor: TensorProto, name: str, dtype: DType, shape: tuple[int, ...]
     ) -> Callable[[], Array]:
         size = math.prod(shape)
-        bits = _PACKED_BITS.get(dtype, dtype.numpy.itemsize * 8)
-        needed = (size * bits + 7) // 8
+        needed = byte_size(dtype, size)
 
         def require(found: int, wanted: int, unit: str) -> None:
             if found != wanted:
@@ -95,7 +94,9 @@ class TensorReader:
         if tensor.HasField("raw_data") and dtype is not DType.STRING:
             require(len(tensor.raw_data), needed, "bytes")
         else:
-            entries = needed if bits in (2, 4) else size * (2 if dtype.numpy.kind == "c" else 1)
+            entries = (
+                needed if _PACKED_BITS.get(dtype) in (2, 4) else size * (2 if dtype.numpy.kind == "c" else 1)
+            )
             require(len(getattr(tensor, helper.tensor_dtype_to_field(dtype))), entries, "values")
         if dtype is DType.STRING:
             return lambda: np.array([read_text(s, name) for s in tensor.string_data], object).reshape(shape)
@@ -119,6 +120,10 @@ class TensorReader:
                 f"and tensor {name!r} ends at {offset + length:,}"
             )
         return file, offset, length
+
+
+def byte_size(dtype: DType, count: int) -> int:
+    return (count * _PACKED_BITS.get(dtype, dtype.numpy.itemsize * 8) + 7) // 8
 
 
 def read_text(text: bytes, owner: str) -> str:

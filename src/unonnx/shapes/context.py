@@ -107,7 +107,7 @@ class Context:
         return shape
 
     def elements(self, key: Key) -> Elements:
-        """The integers of an attribute or an input, None where unknown. Without their number, the rule ends."""
+        """An argument's integers, None where unknown. If not even their number is known, the rule ends."""
         value = self.node.input(key)
         if value is None:
             given = self.attribute(key) if isinstance(key, str) else None
@@ -295,8 +295,8 @@ class Context:
             return
         value = self.node.outputs[output]
         dims = None if shape is None else tuple([d if isinstance(d, int) else self._settle(d) for d in shape])
-        if dims and any(isinstance(dim, int) and dim < 0 for dim in dims):
-            self.fail(0, "sizes that leave an output of size 0 or more", f"an output of {_listed(dims)}")
+        if dims and any(isinstance(dim, int) and not 0 <= dim < 2**63 for dim in dims):
+            self.fail(0, "a shape that gives an output of valid sizes", f"an output of {_listed(dims)}")
         dtype = dtype or value.dtype
         value.type = TensorType(dtype, dims)
         if elements is not None and has_elements(dtype) and is_small(dims):

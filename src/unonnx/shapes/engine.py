@@ -62,7 +62,7 @@ class Inference:
         if rule is None:
             self.without_rule(context)
         else:
-            with suppress(CannotTell):
+            with suppress(CannotTell, OverflowError):
                 rule(context)
 
     def without_rule(self, context: Context) -> None:

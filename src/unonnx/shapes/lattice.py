@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from unonnx.ir.dims import Dim, provably_equal, symbol, symbols
-from unonnx.ir.types import UNKNOWN, DType, MapType, OptionalType, SequenceType, TensorType, Type
+from unonnx.ir.types import UNKNOWN, DType, MapType, OptionalType, SequenceType, Shape, TensorType, Type
 
 # A size with no name, which equals nothing, not even itself. It stays inside containers, whose
 # items may differ. In the type of a tensor it is replaced by a fresh symbol.
@@ -24,6 +24,10 @@ def map_dims(type_: Type, change: Callable[[Dim], Dim]) -> Type:
 
 def innermost(type_: Type) -> TensorType:
     return type_ if isinstance(type_, TensorType) else innermost(type_.element)
+
+
+def dims_of(type_: Type) -> Shape:
+    return innermost(type_).shape or ()
 
 
 def forget(type_: Type, names: Collection[str] | None = None) -> Type:

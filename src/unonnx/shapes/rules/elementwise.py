@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from unonnx.ir.dims import Dim, minimum
+from unonnx.ir.dims import Dim, minimum, product
 from unonnx.ir.types import DType
 from unonnx.shapes import reals
 from unonnx.shapes.context import Context
@@ -39,7 +39,7 @@ def _divide(facts: Facts, a: Dim, b: Dim) -> Element:
 def _power(_: Facts, a: Dim, b: Dim) -> Element:
     if not isinstance(b, int) or not 0 <= b <= (62 if isinstance(a, int) else 3):
         return None
-    result = reduce(lambda x, y: x * y, [a] * b, 1)
+    result = product([a] * b)
     return None if isinstance(result, int) and abs(result) >= 2**31 else result  # runtimes use floats
 
 
@@ -105,7 +105,7 @@ def unary(ctx: Context) -> None:
     )
 
 
-@rule(*_BINARY, "BitShift", "Mean", "StringConcat", "SwiGLU", "GeGLU")
+@rule(*_BINARY, "BitShift", "Mean", "StringConcat")
 def broadcasting(ctx: Context) -> None:
     node = ctx.node
     if node.attributes.get("broadcast"):  # before opset 7, the second operand fits into the first
@@ -124,6 +124,14 @@ def broadcasting(ctx: Context) -> None:
             )
             elements = np.asarray(reduce(apply, arrays), object)
     ctx.set(shape, elements=elements)
+
+
+@rule("SwiGLU", "GeGLU")
+def gated(ctx: Context) -> None:
+    shape = ctx.known_shape(0)
+    shape = ctx.shape(1) if shape is None else shape
+    ctx.expect(1, shape)
+    ctx.set(shape)
 
 
 @rule("Where")
@@ -153,9 +161,8 @@ def clip(ctx: Context) -> None:
 @rule("PRelu")
 def prelu(ctx: Context) -> None:
     if ctx.node.version >= 7:
-        ctx.set(ctx.broadcast(ctx.shape(0), ctx.shape(1)) if ctx.known_shape(1) else ctx.shape(0))
-    else:
-        ctx.set(ctx.shape(0))
+        ctx.expect_broadcast(1, ctx.shape(0))
+    ctx.set(ctx.shape(0))
 
 
 @rule("Cast", "CastLike")

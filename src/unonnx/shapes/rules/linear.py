@@ -25,14 +25,28 @@ def matmul(ctx: Context) -> None:
     ctx.set(matrix_product(ctx, ctx.shape(0, min_rank=1), ctx.shape(second), second))
 
 
+def gemm_shape(ctx: Context, second: int, bias: int) -> Shape:
+    a, b = ctx.shape(0, 2), ctx.shape(second, 2)
+    a, b = a[::-1] if ctx.attribute("transA") else a, b[::-1] if ctx.attribute("transB") else b
+    shape = matrix_product(ctx, a, b, second)
+    ctx.expect_broadcast(bias, shape)
+    return shape
+
+
 @rule("Gemm")
 def gemm(ctx: Context) -> None:
-    a, b = ctx.shape(0, 2), ctx.shape(1, 2)
-    shape = matrix_product(
-        ctx, a[::-1] if ctx.attribute("transA") else a, b[::-1] if ctx.attribute("transB") else b
-    )
-    ctx.expect_broadcast(2, shape)
-    ctx.set(shape, ctx.dtype(0))
+    ctx.set(gemm_shape(ctx, 1, 2))
+
+
+@rule("GroupedMatMul")
+def grouped_matmul(ctx: Context) -> None:
+    (rows, features), (groups, inner, columns) = ctx.shape(0, 2), ctx.shape(1, 3)
+    if ctx.attribute("transB"):
+        inner, columns = columns, inner
+    ctx.same(1, inner, features, "an inner dim of")
+    ctx.expect(2, [rows, None])
+    ctx.expect(3, [groups, columns])
+    ctx.set([rows, ctx.shape(2, 2)[1], columns])
 
 
 @rule("Linear", domain="unonnx")

@@ -1,0 +1,197 @@
+"""Inference that also weighs what the file declares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from unonnx.errors import ShapeError, UnonnxError
+from unonnx.ir.dims import Dim, Symbol, as_atom, provably_different, substitute, symbol, symbols
+from unonnx.ir.formulas import parse_dim
+from unonnx.ir.graph import Graph, Model, Node, Value
+from unonnx.ir.types import UNKNOWN, MapType, OptionalType, TensorType, Type
+from unonnx.shapes.context import Context
+from unonnx.shapes.engine import Inference
+from unonnx.shapes.lattice import ANY, dims_of, innermost, map_dims
+
+
+class MergingInference(Inference):
+    """People read these formulas and no code is made of them, so a long one is better than a symbol."""
+
+    prefers_symbols = False
+    longest_formula = 400
+    checks_allowed_dtypes = True
+
+    def __init__(self, model: Model, bound: Mapping[str, int]) -> None:
+        super().__init__(model)
+        self.failed_branches: dict[str, None] = {}
+        self.input_symbols: set[str] = set()
+        self._bound = bound
+        self._renames: dict[str, Dim] = {}
+        self._parsed: dict[Dim, Dim] = {}
+        self._bind_inputs()
+
+    def _bind_inputs(self) -> None:
+        inputs = self.model.graph.inputs
+        texts = [name for value in inputs for dim in dims_of(value.type) for name in symbols(dim)]
+        plain = [text for text in texts if text.isidentifier()]
+        self._names = dict.fromkeys(
+            name for text in texts for name in sorted(symbols(parse_dim(text, plain)))
+        )
+        for name, size in self._bound.items():
+            if name not in self._names and name not in texts:
+                known = ", ".join(map(repr, self._names)) or "none"
+                raise UnonnxError(f"no input has a dim named {name!r} (their dims: {known})")
+            if not isinstance(size, int) or not 0 <= size < 2**63:
+                raise UnonnxError(f"dim {name!r} must be a whole number, 0 or more, and is given as {size!r}")
+        for value in inputs:
+            value.type = map_dims(value.type, self._parse)
+        self.input_symbols = set(self._names)
+        self.model.symbols |= self.input_symbols
+
+    def _parse(self, dim: Dim) -> Dim:
+        """The reader keeps each `dim_param` as one symbol."""
+        if isinstance(dim, int) or dim == ANY:
+            return dim
+        if dim not in self._parsed:
+            text, parsed = str(dim), dim
+            with suppress(ArithmeticError):
+                parsed = self._bound.get(text, substitute(parse_dim(text, self._names), self._bound))
+            self._parsed[dim] = ANY if isinstance(parsed, int) and not 0 <= parsed < 2**63 else parsed
+        return self._parsed[dim]
+
+    def declared(self, value: Value) -> Type:
+        return UNKNOWN if value.declared is None else map_dims(value.declared, self._parse)
+
+    def is_exact(self, dim: Dim) -> bool:
+        return isinstance(dim, int) or symbols(dim) <= self.input_symbols
+
+    def failed_branch(self, error: ShapeError) -> None:
+        self.failed_branches[str(error)] = None
+
+    def visit(self, node: Node) -> None:
+        super().visit(node)
+        for position, output in enumerate(node.outputs):
+            if output.declared is not None:
+                self._fill_gaps(node, position)
+
+    def without_rule(self, context: Context) -> None:
+        for graph in context.node.subgraphs:
+            self.subgraph(graph, [self.declared(value) for value in graph.inputs])
+
+    def _fill_gaps(self, node: Node, position: int) -> None:
+        """Where the rule cannot tell, the declaration is all there is, and inference goes on from it."""
+        value = node.outputs[position]
+        inferred, declared = value.type, self.declared(value)
+        if not isinstance(inferred, TensorType):
+            return
+        context = Context(self, node)
+        if not isinstance(declared, TensorType):
+            if inferred == UNKNOWN:
+                value.type = map_dims(declared, lambda dim: dim if self.is_exact(dim) else ANY)
+        elif inferred.shape is None:
+            shape = declared.shape and [
+                dim if self.is_exact(dim) or dim == ANY else context.unknown(("declared", dim))
+                for dim in declared.shape
+            ]
+            context.set(shape, inferred.dtype or declared.dtype, output=position)
+        else:
+            value.type = replace(inferred, dtype=inferred.dtype or declared.dtype)
+            told = {
+                name: claim
+                for dim, claim in _pairs(inferred, declared)
+                if (name := _name(dim)) is not None and self.fresh.get(name) is node and self.is_exact(claim)
+            }
+            for output in node.outputs if told else ():
+                output.type = map_dims(output.type, lambda dim: substitute(dim, told))
+
+    def name_fresh_symbols(self) -> None:
+        """Give each the name that the author has for it, and number the others without gaps."""
+        values = list(defined_values(self.model.graph))
+        taken: set[Dim] = set()
+        for value in values:
+            for dim, claim in _pairs(value.type, self.declared(value)):
+                name = _name(dim)
+                if name not in self.fresh or name in self._renames or claim == ANY or claim in taken:
+                    continue
+                if _name(claim) is not None and not self.is_exact(claim):
+                    self._renames[name] = claim
+                    taken.add(claim)
+        reserved = self.model.symbols - self.fresh.keys()
+        free = (
+            name for number in range(2 * len(self.model.symbols)) if (name := f"unk{number}") not in reserved
+        )
+        for value in values:
+            for dim in dims_of(value.type):
+                for name in sorted(symbols(dim)):
+                    if name in self.fresh and name not in self._renames:
+                        self._renames[name] = symbol(next(free))
+
+    def final_name(self, fresh: str) -> str:
+        return str(self._renames[fresh])
+
+    def inferred(self, value: Value) -> Type:
+        return (
+            map_dims(value.type, lambda dim: substitute(dim, self._renames)) if self._renames else value.type
+        )
+
+    def merged(self, inferred: Type, declared: Type) -> Type:
+        """The more specific of two types that do not conflict."""
+        if UNKNOWN in (inferred, declared):
+            return declared if inferred == UNKNOWN else inferred
+        if not isinstance(inferred, TensorType):
+            other = declared if isinstance(declared, TensorType) else declared.element
+            return replace(inferred, element=self.merged(inferred.element, other))
+        if not isinstance(declared, TensorType):
+            return replace(declared, element=self.merged(inferred, declared.element))
+        shape = declared.shape if inferred.shape is None else inferred.shape
+        if pairs := _pairs(inferred, declared):
+            shape = tuple(min(pair, key=self._vagueness) for pair in pairs)
+        return TensorType(inferred.dtype or declared.dtype, shape)
+
+    def _vagueness(self, dim: Dim) -> int:
+        return 0 if isinstance(dim, int) else 1 if self.is_exact(dim) else 3 if dim == ANY else 2
+
+    def narrows(self, inferred: Type, declared: Type) -> bool:
+        """Whether the file has a number for a size that follows the inputs' dims."""
+        pairs = _pairs(inferred, declared)
+        return any(isinstance(b, int) and not isinstance(a, int) and self.is_exact(a) for a, b in pairs)
+
+
+def contradicts(inferred: Type, declared: Type) -> bool:
+    if UNKNOWN in (inferred, declared):
+        return False
+    if isinstance(inferred, OptionalType) != isinstance(declared, OptionalType):
+        # A value that is present may stand for an optional one.
+        return contradicts(*(t.element if isinstance(t, OptionalType) else t for t in (inferred, declared)))
+    if type(inferred) is not type(declared):
+        return True
+    if isinstance(inferred, MapType) and isinstance(declared, MapType) and inferred.key != declared.key:
+        return True
+    if not isinstance(inferred, TensorType) and not isinstance(declared, TensorType):
+        return contradicts(inferred.element, declared.element)
+    a, b = innermost(inferred), innermost(declared)
+    if a.dtype and b.dtype and a.dtype != b.dtype:
+        return True
+    if a.shape is not None and b.shape is not None and len(a.shape) != len(b.shape):
+        return True
+    return any(ANY not in pair and provably_different(*pair) for pair in _pairs(a, b))
+
+
+def defined_values(graph: Graph) -> Iterator[Value]:
+    """The values that nodes compute and that subgraphs receive, in running order."""
+    for node in graph.nodes:
+        for subgraph in node.subgraphs:
+            yield from subgraph.inputs
+            yield from defined_values(subgraph)
+        yield from (value for value in node.outputs if value.name)
+
+
+def _pairs(a: Type, b: Type) -> list[tuple[Dim, Dim]]:
+    first, second = dims_of(a), dims_of(b)
+    return list(zip(first, second, strict=True)) if len(first) == len(second) else []
+
+
+def _name(dim: Dim) -> str | None:
+    return atom.name if isinstance(atom := as_atom(dim), Symbol) else None

@@ -1,0 +1,160 @@
+"""Attention and rotary embeddings, of ai.onnx and of ONNX Runtime."""
+
+from __future__ import annotations
+
+from unonnx.ir.dims import Dim
+from unonnx.ir.types import DType, Shape, TensorType
+from unonnx.shapes.context import Context, Key, describe
+from unonnx.shapes.registry import rule
+
+MICROSOFT = "com.microsoft"
+
+
+def _by_head(ctx: Context, key: Key, heads: str, rank: int | None = None) -> Shape:
+    """[batch, heads, length, head size], whether the heads have an axis or are packed in the last."""
+    shape = ctx.shape(key, rank)
+    if len(shape) == 4:
+        return shape
+    if len(shape) != 3:
+        ctx.fail(key, "rank 3 or 4", describe(shape))
+    return shape[0], ctx.count(heads), shape[1], ctx.divide(key, shape[2], ctx.count(heads), "a last dim")
+
+
+def _with_past(ctx: Context, past: Key, new: Shape) -> Shape:
+    if not ctx.has(past):
+        return new
+    ctx.expect(past, [new[0], new[1], None, new[3]])
+    return new[0], new[1], ctx.shape(past, 4)[2] + new[2], new[3]
+
+
+def _check_heads(ctx: Context, query: Shape, key: Shape, value: Shape) -> None:
+    ctx.same(1, key[0], query[0], "a batch of")
+    ctx.same(1, key[3], query[3], "a head size of")
+    ctx.divide(0, query[1], key[1], "a number of heads")
+    for axis, what in enumerate(("a batch of", "a number of heads of", "a length of")):
+        ctx.same(2, value[axis], key[axis], what)
+
+
+@rule("Attention")
+def attention(ctx: Context) -> None:
+    rank = len(ctx.known_shape(0) or ctx.known_shape(1) or ctx.shape(2))
+    query = _by_head(ctx, 0, "q_num_heads", rank)
+    key, value = (_by_head(ctx, position, "kv_num_heads", rank) for position in (1, 2))
+    _check_heads(ctx, query, key, value)
+    key, value = _with_past(ctx, "past_key", key), _with_past(ctx, "past_value", value)
+    if mask := ctx.known_shape("attn_mask"):
+        ctx.expect_broadcast("attn_mask", (*query[:3], mask[-1]))  # it may be shorter than the keys
+    ctx.expect("nonpad_kv_seqlen", query[:1])
+    batch, heads, length, _ = query
+    ctx.set((batch, heads, length, value[3]) if rank == 4 else (batch, length, heads * value[3]))
+    ctx.set(key, output=1)
+    ctx.set(value, output=2)
+    ctx.set((*query[:3], key[2]), output=3)
+
+
+@rule("FlexAttention", domain="ai.onnx.preview")
+def flex_attention(ctx: Context) -> None:
+    query, key, value = (ctx.shape(position, 4) for position in range(3))
+    _check_heads(ctx, query, key, value)
+    ctx.set((*query[:3], value[3]))
+    dtype = ctx.dtype_attribute(
+        "softmax_precision", DType.FLOAT64 if ctx.dtype(0) == DType.FLOAT64 else DType.FLOAT32
+    )
+    for name in ("score_mod", "prob_mod"):
+        if (graph := ctx.attribute(name)) is not None:
+            ctx.same(name, len(graph.inputs), 1, "a graph whose number of inputs is")
+            if error := ctx.inference.subgraph(graph, [TensorType(dtype, (*query[:3], key[2]))]).error:
+                raise error
+
+
+@rule("RotaryEmbedding")
+def rotary_embedding(ctx: Context) -> None:
+    batch, _, length, size = _by_head(ctx, 0, "num_heads")
+    rotated = ctx.attribute("rotary_embedding_dim") or size
+    for cache in (1, 2):
+        ctx.expect(cache, [*[None] * (1 if ctx.has(3) else 2), rotated // 2])
+    ctx.expect_broadcast(3, (batch, length))
+    ctx.set(ctx.shape(0))
+
+
+@rule("RotaryEmbedding", domain=MICROSOFT)
+def microsoft_rotary_embedding(ctx: Context) -> None:
+    ctx.set_dtype(ctx.dtype(0))
+    ctx.expect("sin_cache", ctx.known_shape("cos_cache", 2) or (None, None))
+    shape = ctx.shape(0)
+    if len(shape) not in (3, 4):
+        ctx.fail(0, "rank 3 or 4", describe(shape))
+    ctx.set(shape)
+
+
+@rule("Attention", domain=MICROSOFT)
+def microsoft_attention(ctx: Context) -> None:
+    batch, length, features = ctx.shape(0, 3)
+    ctx.expect("weights", [features, None])
+    width, heads = ctx.shape("weights", 2)[1], ctx.count("num_heads")
+    ctx.expect("bias", [width])
+    if ctx.attribute("qkv_hidden_sizes"):
+        ctx.vector("qkv_hidden_sizes", 3)
+        ctx.same("weights", width, sum(ctx.sizes("qkv_hidden_sizes")), "a last dim of")
+        hidden = ctx.sizes("qkv_hidden_sizes")[2]
+    else:
+        hidden = ctx.divide("weights", width, 3, "a last dim")
+    size = ctx.divide("weights", hidden, heads, "a hidden size")
+    ctx.expect("past", [2, batch, heads, None, size])
+    total = length
+    if ctx.has("past"):
+        total = ctx.shape("past", 5)[3] + (0 if ctx.attribute("past_present_share_buffer") else length)
+    ctx.set([batch, length, hidden], ctx.dtype(0))
+    ctx.set([2, batch, heads, total, size], ctx.dtype(0), output=1)
+
+
+@rule("MultiHeadAttention", domain=MICROSOFT)
+def multi_head_attention(ctx: Context) -> None:
+    for output in range(4):
+        ctx.set_dtype(ctx.dtype(0), output)
+    heads = ctx.count("num_heads")
+    if not ctx.has("key"):  # query, key and value are packed in one
+        ctx.expect(0, [None, None, heads, 3, None])
+        batch, length, _, _, size = ctx.shape(0, 5)
+        key = value = (batch, heads, length, size)
+    else:
+        batch, _, length, size = query = _by_head(ctx, 0, "num_heads", 3)
+        if ctx.has("value"):
+            key, value = _by_head(ctx, 1, "num_heads"), _by_head(ctx, 2, "num_heads")
+        else:
+            ctx.expect(1, [batch, None, heads, 2, size])
+            key = value = (batch, heads, ctx.shape(1, 5)[1], size)
+        _check_heads(ctx, query, key, value)
+    ctx.set([batch, length, heads * value[3]])
+    if ctx.has("past_sequence_length") and ctx.has("past_key"):  # one buffer serves past and present
+        key, value = ctx.shape("past_key", 4), ctx.shape("past_value", 4)
+        total = ctx.unknown()
+    else:
+        key, value = _with_past(ctx, "past_key", key), _with_past(ctx, "past_value", value)
+        total = key[2]
+    ctx.set(key, output=1)
+    ctx.set(value, output=2)
+    ctx.set([batch, heads, length, total], output=3)
+
+
+@rule("GroupQueryAttention", domain=MICROSOFT)
+def group_query_attention(ctx: Context) -> None:
+    batch, length, width = ctx.shape(0, 3)
+    heads, kv_heads = ctx.count("num_heads"), ctx.count("kv_num_heads")
+    ctx.divide("num_heads", heads, kv_heads, "a number")
+    size = ctx.divide(0, width, heads if ctx.has("key") else heads + 2 * kv_heads, "a last dim")
+    for name in ("key", "value"):
+        ctx.expect(name, [batch, None, kv_heads * size])
+    ctx.set([batch, length, heads * size], ctx.dtype(0))
+    # The cache grows to the total length, unless it is a buffer that already has room for it.
+    total = ctx.size("total_sequence_length")
+    for output, name in ((1, "past_key"), (2, "past_value")):
+        present: tuple[Dim, Dim] = (total, size)
+        if ctx.has(name):
+            ctx.expect(name, [batch, kv_heads, None, None if ctx.has("kv_cache_bit_width") else size])
+            _, _, past, stored = ctx.shape(name, 4)
+            grown = past if ctx.attribute("sliding_window_cache") else ctx.facts.maximum(past, total)
+            present = (grown, stored if ctx.has("kv_cache_bit_width") else size)
+        ctx.set((batch, kv_heads, *present), ctx.dtype(name if ctx.has(name) else 0), output=output)
+    if len(ctx.node.outputs) > 3:
+        ctx.set([batch, heads, length, total], ctx.dtype(0), output=3)

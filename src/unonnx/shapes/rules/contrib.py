@@ -1,0 +1,137 @@
+"""The fused and quantized operators of ONNX Runtime, apart from attention."""
+
+from __future__ import annotations
+
+from unonnx.ir.types import DType, Shape
+from unonnx.shapes.context import Context, describe
+from unonnx.shapes.registry import rule
+from unonnx.shapes.rules.attention import MICROSOFT
+from unonnx.shapes.rules.convolution import convolved
+from unonnx.shapes.rules.linear import gemm_shape, matrix_product
+
+
+@rule("Gelu", "QuickGelu", "QLinearSigmoid", "QLinearLeakyRelu", domain=MICROSOFT)
+def activation(ctx: Context) -> None:
+    ctx.set(ctx.known_shape(0), ctx.dtype(0))
+
+
+@rule("BiasGelu", "FastGelu", domain=MICROSOFT)
+def biased_activation(ctx: Context) -> None:
+    ctx.set_dtype(ctx.dtype(0))
+    shape = ctx.shape(0, min_rank=int(ctx.has(1)))
+    ctx.expect(1, shape[-1:])
+    ctx.set(shape)
+
+
+@rule("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+def skip_layer_normalization(ctx: Context) -> None:
+    for output, dtype in enumerate((ctx.dtype(0), DType.FLOAT32, DType.FLOAT32, ctx.dtype(0))):
+        ctx.set_dtype(dtype, output)
+    shape = ctx.shape(0, min_rank=2)
+    ctx.expect_broadcast("skip", shape)
+    for name in ("gamma", "beta", "bias"):
+        ctx.expect(name, shape[-1:])
+    for output in range(4):
+        ctx.set((*shape[:-1], 1) if output in (1, 2) else shape, output=output)
+
+
+@rule("EmbedLayerNormalization", domain=MICROSOFT)
+def embed_layer_normalization(ctx: Context) -> None:
+    batch, length = ctx.shape(0, 2)
+    hidden = ctx.shape("word_embedding", 2)[1]
+    for name in ("segment_ids", "mask"):
+        ctx.expect(name, [batch, length])
+    for name in ("position_embedding", "segment_embedding"):
+        ctx.expect(name, [None, hidden])
+    for name in ("gamma", "beta"):
+        ctx.expect(name, [hidden])
+    ctx.expect_broadcast("position_ids", (batch, length))
+    for output in (0, 2):
+        ctx.set([batch, length, hidden], ctx.dtype("word_embedding"), output=output)
+    ctx.set([batch], DType.INT32, output=1)
+
+
+def _fused_operand(ctx: Context, position: int, side: str) -> Shape:
+    moves_batch = ctx.attribute(f"transBatch{side}")
+    shape = ctx.shape(position, min_rank=3 if moves_batch else 1)
+    if moves_batch:
+        shape = (*shape[1:-1], shape[0], shape[-1])
+    return (*shape[:-2], *shape[-2:][::-1]) if ctx.attribute(f"trans{side}") else shape
+
+
+@rule("FusedMatMul", domain=MICROSOFT)
+def fused_matmul(ctx: Context) -> None:
+    ctx.set_dtype(ctx.dtype(0) or ctx.dtype(1))
+    ctx.set(matrix_product(ctx, _fused_operand(ctx, 0, "A"), _fused_operand(ctx, 1, "B")))
+
+
+@rule("FusedGemm", domain=MICROSOFT)
+def fused_gemm(ctx: Context) -> None:
+    ctx.set(gemm_shape(ctx, 1, 2), ctx.dtype(0))
+
+
+@rule("QGemm", domain=MICROSOFT)
+def quantized_gemm(ctx: Context) -> None:
+    ctx.set(gemm_shape(ctx, 3, 6), ctx.dtype("y_zero_point") if ctx.has("y_zero_point") else DType.FLOAT32)
+
+
+@rule("FusedConv", domain=MICROSOFT)
+def fused_conv(ctx: Context) -> None:
+    ctx.set_dtype(ctx.dtype(0))
+    shape = convolved(ctx, 1, 2)
+    ctx.expect("Z", shape)
+    ctx.set(shape)
+
+
+@rule("DynamicQuantizeMatMul", "MatMulIntegerToFloat", domain=MICROSOFT)
+def quantized_matmul(ctx: Context) -> None:
+    ctx.set_dtype(ctx.dtype("b_scale"))
+    shape = matrix_product(ctx, ctx.shape(0, min_rank=1), ctx.shape(1, min_rank=1))
+    ctx.expect("bias", shape[-1:])
+    ctx.set(shape)
+
+
+@rule("QLinearAdd", "QLinearMul", domain=MICROSOFT)
+def quantized_arithmetic(ctx: Context) -> None:
+    ctx.set_dtype(ctx.dtype(0))
+    ctx.set(ctx.broadcast(ctx.shape(0), ctx.shape(3), 3))
+
+
+@rule("QLinearGlobalAveragePool", domain=MICROSOFT)
+def quantized_global_pool(ctx: Context) -> None:
+    ctx.set_dtype(ctx.dtype(0))
+    shape = ctx.shape(0, min_rank=3)
+    kept = (0, len(shape) - 1 if ctx.attribute("channels_last") else 1)
+    ctx.set([dim if axis in kept else 1 for axis, dim in enumerate(shape)])
+
+
+@rule("MatMulNBits", domain=MICROSOFT)
+def matmul_n_bits(ctx: Context) -> None:
+    ctx.set_dtype(ctx.dtype(0))
+    ctx.expect("bias", [ctx.count("N")])
+    shape = ctx.shape(0, min_rank=1)
+    ctx.same(0, shape[-1], ctx.count("K"), "a last dim of K =")
+    ctx.set((*shape[:-1], ctx.count("N")))
+
+
+@rule("GatherBlockQuantized", domain=MICROSOFT)
+def gather_block_quantized(ctx: Context) -> None:
+    ctx.set_dtype(ctx.dtype("scales"))
+    data = list(ctx.shape(0, min_rank=1))
+    axis, _ = (ctx.axis(ctx.attribute(name), len(data)) for name in ("gather_axis", "quantize_axis"))
+    ctx.known_shape("scales", len(data))
+    if ctx.dtype(0) in (DType.UINT8, DType.UNKNOWN):  # each byte holds several values
+        data[-1] = data[-1] * (8 // ctx.count("bits")) if ctx.dtype(0) else ctx.unknown()
+    ctx.set((*data[:axis], *ctx.shape(1), *data[axis + 1 :]))
+
+
+@rule("MoE", "QMoE", domain=MICROSOFT)
+def mixture_of_experts(ctx: Context) -> None:
+    ctx.set_dtype(ctx.dtype(0))
+    experts = (ctx.known_shape("router_probs", 2) or (None, None))[1]
+    for name in ("fc1_experts_weights", "fc2_experts_weights", "fc3_experts_weights"):
+        ctx.expect(name, [experts, None, None])
+    shape = ctx.shape(0)
+    if len(shape) not in (2, 3):
+        ctx.fail(0, "rank 2 or 3", describe(shape))
+    ctx.set(shape)
