@@ -58,17 +58,21 @@ def _roll_block(c: Context, body: Block, block: Block) -> None:
     renames: dict[Expr, Expr] = {}
     rolled: Block = []
     start = 0
+    declined: dict[int, int] = {}  # for a period, the end of a run that was not worth a loop
     while start < len(lines):
         best: _Run | None = None
         repeat = following[start]
         for _ in range(_PERIODS_TRIED):
             if repeat is None or repeat - start > _LONGEST_PERIOD:
                 break
-            run = _Run.find(lines, start, repeat - start)
+            period = repeat - start
+            run = _Run.find(lines, start, period) if start >= declined.get(period, 0) else None
             if run is not None and (best is None or run.length > best.length):
                 best = run
             repeat = following[repeat]
         loop = None if best is None else _Loop(c, best, reads).write()
+        if best is not None and loop is None and len(best.holes) > 3:
+            declined[len(best.first)] = start + best.length
         if best is None or loop is None:
             rolled.append(block[start])
             start += 1

@@ -1,0 +1,62 @@
+"""Scopes from the names of weights, for a graph whose nodes have lost theirs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+
+from unonnx.ir.graph import Node, Scope, Value
+from unonnx.ir.paths import common_scope, named_path
+
+
+def weights_of(node: Node) -> list[Value]:
+    return [value for value in node.operands if value.trainable]
+
+
+def key_of(node: Node) -> Scope:
+    """The path of the module that holds the node's weights, if their names are checkpoint keys."""
+    paths = (named_path(weight.name) for weight in weights_of(node))
+    return next((p[:-1] for p in paths if len(p) > 1 and p[-1].startswith(("weight", "bias", "gamma"))), ())
+
+
+def scopes_from_keys(nodes: list[Node]) -> None:
+    """Put each node between the layers before it and after it. `nodes` is in running order."""
+    weighted = [node for node in nodes if weights_of(node)]
+    unplaced = [node for node in weighted if not node.scope and len(key_of(node)) != 1]
+    if 5 * len(unplaced) < len(weighted):
+        return
+    for node in weighted:
+        node.scope = node.scope or key_of(node)
+    before = _nearest_anchors(nodes, lambda node: (value.producer for value in node.reads()))
+    after = _nearest_anchors(nodes[::-1], lambda node: (user for v in node.outputs for user in v.users))
+
+    # The first and the last item of a list have no neighbour to show where they end, so they
+    # follow the other items.
+    depths: dict[Hashable, int] = defaultdict(int)
+    guesses: list[tuple[Node, Scope, Hashable]] = []
+    for node in nodes:
+        if node.scope or node.name.startswith("/") or node not in before:
+            continue
+        # A layer opens a block, and any other node closes one.
+        anchor, distance = after.get(node, before[node]) if weights_of(node) else before[node]
+        depth = len(common_scope([before[node][0], after.get(node, ((), 0))[0]]))
+        depth += depth < len(anchor) - 1 and anchor[depth].isdigit()
+        place = (tuple("#" if name.isdigit() else name for name in anchor), distance, node.op)
+        depths[place] = max(depths[place], depth)
+        guesses.append((node, anchor, place))
+    for node, anchor, place in guesses:
+        node.scope = anchor[: depths[place]]
+
+
+def _nearest_anchors(
+    nodes: list[Node], neighbours: Callable[[Node], Iterable[Node | None]]
+) -> dict[Node, tuple[Scope, int]]:
+    """For each node, the scope of the last layer that leads to it, and how many steps away it is."""
+    nearest: dict[Node, tuple[int, int]] = {}
+    for position, node in enumerate(nodes):
+        if node.scope and weights_of(node):
+            nearest[node] = (position, 0)
+        elif found := [nearest[other] for other in neighbours(node) if other in nearest]:
+            anchor, distance = max(found)
+            nearest[node] = (anchor, distance + 1)
+    return {node: (nodes[anchor].scope, distance) for node, (anchor, distance) in nearest.items()}
