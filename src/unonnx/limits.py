@@ -5,3 +5,4 @@ FUNCTION_NESTING = 64  # calls inside calls
 EXPANDED_NODES = 1_000_000  # nodes that inlining functions may add
 SPARSE_ELEMENTS = 1 << 31  # of a sparse tensor, once it is dense
 RANK = 64  # of a stored tensor; NumPy holds no more
+FOLDED_ELEMENTS = 1 << 20  # of a constant that simplification reads or makes; a larger one is left alone

@@ -5,8 +5,10 @@ from __future__ import annotations
 from unonnx.ir.graph import Model
 from unonnx.passes import fuse as _fuse  # noqa: F401
 from unonnx.passes import rules as _rules  # noqa: F401
+from unonnx.passes.branches import decide_branches
 from unonnx.passes.match import FUSE, POLISH, SIMPLIFY, TIDY
 from unonnx.passes.sweep import apply_rules
+from unonnx.passes.transposes import cancel_transposes
 
 
 def tidy(model: Model) -> None:
@@ -15,8 +17,17 @@ def tidy(model: Model) -> None:
 
 
 def simplify(model: Model, *, fuse: bool = True) -> None:
+    """Fusions wait for the plain rules, which bring the spellings of one thing closer together."""
     tidy(model)
-    apply_rules(model, TIDY, SIMPLIFY)
+    rules = [TIDY, SIMPLIFY]
+    apply_rules(model, *rules)
+    if decide_branches(model):
+        apply_rules(model, *rules)
     if fuse:
-        apply_rules(model, TIDY, SIMPLIFY, FUSE)
-        apply_rules(model, TIDY, SIMPLIFY, FUSE, POLISH)
+        rules.append(FUSE)
+        apply_rules(model, *rules)
+    # Only now, or the transposes around a spelled-out layer norm would be taken from it.
+    if cancel_transposes(model):
+        apply_rules(model, *rules)
+    if fuse:
+        apply_rules(model, *rules, POLISH)

@@ -23,10 +23,10 @@ _steps: dict[str, tuple[int, Rule]] = {}
 
 def upgrade(model: Model) -> None:
     """The model must be typed. Operators that onnx does not know, or has no successor for, stay."""
-    rewrite(model, _upgrade_node)
+    rewrite(model, upgrade_node)
 
 
-def _upgrade_node(b: Builder, node: Node) -> Replacement:
+def upgrade_node(b: Builder, node: Node) -> Replacement:
     if node.version == NEWEST or schema(node.op, node.version) is None:
         return None
     old = node.signature

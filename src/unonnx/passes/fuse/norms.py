@@ -14,11 +14,12 @@ from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
 from unonnx.limits import FOLDED_ELEMENTS
 from unonnx.passes.builder import Builder, Replacement
-from unonnx.passes.facts import axes_of, is_filled_with, number, static
+from unonnx.passes.facts import axes_of, is_filled_with, made_by, number, static
 from unonnx.passes.fuse.parameters import after_layer, as_parameter
 from unonnx.passes.match import FUSE, Match, Op, P, Pattern, squared
 
-_NORMS = ("GroupNormalization", "LayerNormalization", "RMSNormalization")
+_PER_CHANNEL = ("GroupNormalization", "InstanceNormalization")
+_PER_FEATURE = ("LayerNormalization", "RMSNormalization")
 
 
 def _mean(pattern: Pattern, name: str) -> list[Op]:
@@ -82,9 +83,19 @@ def _over_last_axes(b: Builder, m: Match, op: str) -> Value | None:
     return b.op(op, x, _filled(x, shape, 1), axis=axis, epsilon=epsilon, stash_type=_stash(x))
 
 
+def _over_positions(b: Builder, m: Match) -> Value | None:
+    x, axis, epsilon = m["x"], _first_axis(m), _epsilon(m)
+    if axis is None or epsilon is None or axis + x.tensor.rank != 2:
+        return None
+    channels = static(x.tensor.dims[1:2])
+    if channels is None or not 0 < channels[0] <= FOLDED_ELEMENTS:
+        return None
+    return b.InstanceNormalization(x, _filled(x, channels, 1), _filled(x, channels, 0), epsilon=epsilon)
+
+
 @FUSE.match(*_STANDARDIZED)
 def layer_norm(b: Builder, m: Match) -> Replacement:
-    return _over_last_axes(b, m, "LayerNormalization")
+    return _over_last_axes(b, m, "LayerNormalization") or _over_positions(b, m)
 
 
 @FUSE.match(_SHIFTED, P.Mul(_CENTRED, _GAIN), P.Div(P.Mul(_CENTRED, "scale"), _root(_VARIANCE)))
@@ -108,7 +119,7 @@ def _is_mean_of(mean: Value, x: Value) -> bool:
     return node is not None and node.op in ("ReduceMean", "GlobalAveragePool") and node.operands[0] is x
 
 
-@FUSE.match(*(P.Cast(P(op, P.Cast("x", to=int(DType.FLOAT32))).named("norm")) for op in _NORMS[1:]))
+@FUSE.match(*(P.Cast(P(op, P.Cast("x", to=int(DType.FLOAT32))).named("norm")) for op in _PER_FEATURE))
 def computed_in_float32(b: Builder, m: Match) -> Replacement:
     """That is what `stash_type` does."""
     x, norm = m["x"], m.node("norm")
@@ -122,31 +133,24 @@ def computed_in_float32(b: Builder, m: Match) -> Replacement:
 @FUSE.match(
     P.Reshape(P.InstanceNormalization("x", "ones", "zeros").named("norm")),
     P.Reshape(P.LayerNormalization("x", "ones").named("norm")),
-    *(P.Reshape(pattern) for pattern in _STANDARDIZED),
 )
 def group_norm(b: Builder, m: Match) -> Replacement:
-    grouping, grouped = m["x"].producer, m["x"].shape
-    if grouping is None or grouping.op != "Reshape" or grouped is None or len(grouped) < 3:
+    """Exporters make each group one row, normalize the rows, and restore the shape."""
+    norm, grouped, shape = m.node("norm"), m["x"].shape, b.origin.output.shape
+    if not grouped or not shape or len(grouped) < 3 or len(shape) < 2 or shape[0] != grouped[0]:
         return None
-    if m.get("norm"):
-        norm = m.node("norm")
-        axis, epsilon = norm.attribute("axis", 2), norm.attribute("epsilon")
-        if not is_filled_with(m["ones"], 1) or not (
-            norm.input(2) is None or is_filled_with(norm.input(2), 0)
-        ):
-            return None
-    else:
-        axis, epsilon = _first_axis(m), _epsilon(m)
-    x, groups = grouping.operands[0], grouped[1]
-    if axis is None or epsilon is None or axis % len(grouped) != 2 or not x.shape or len(x.shape) < 2:
+    plain = is_filled_with(m["ones"], 1) and (norm.input(2) is None or is_filled_with(norm.input(2), 0))
+    counts = static((grouped[1], shape[1]))
+    if not plain or not counts or norm.attribute("axis", 2) % len(grouped) != 2:
         return None
-    channels = x.shape[1]
-    if not isinstance(groups, int) or not isinstance(channels, int) or not groups or channels % groups:
+    groups, channels = counts
+    if not made_by(m["x"], "Reshape") or not 0 < groups <= channels <= FOLDED_ELEMENTS or channels % groups:
         return None
-    if x.shape[0] != grouped[0] or x.shape != b.origin.output.shape or channels > FOLDED_ELEMENTS:
-        return None
-    ones, zeros = (_filled(x, (channels,), fill) for fill in (1, 0))
-    return b.GroupNormalization(x, ones, zeros, num_groups=groups, epsilon=epsilon, stash_type=_stash(x))
+    ones, zeros = (_filled(m["x"], (channels,), fill) for fill in (1, 0))
+    settings = {"num_groups": groups, "epsilon": norm.attribute("epsilon"), "stash_type": _stash(m["x"])}
+    source = m.node("x").operands[0]
+    x = b.reshape(source, shape)
+    return x and b.GroupNormalization(x, ones, zeros, **settings)
 
 
 def _is_unset(parameter: Value | None, neutral: float) -> bool:
@@ -155,13 +159,13 @@ def _is_unset(parameter: Value | None, neutral: float) -> bool:
 
 @FUSE.on("Mul", "Add")
 def affine(b: Builder, node: Node) -> Replacement:
-    for norm, operand in after_layer(node, *_NORMS):
+    for norm, operand in after_layer(node, *_PER_CHANNEL, *_PER_FEATURE):
         x, scale, bias = norm.operands[0], norm.operands[1], norm.input(2)
         if x.shape is None or not _is_unset(bias, 0) or operand.dtype != x.dtype:
             continue
         b.scope = node.scope if node.op == "Mul" else norm.scope
-        axis = 1 if norm.op == "GroupNormalization" else norm.attribute("axis") % len(x.shape)
-        count = 1 if norm.op == "GroupNormalization" else len(x.shape) - axis
+        axis = 1 if norm.op in _PER_CHANNEL else norm.attribute("axis") % len(x.shape)
+        count = 1 if norm.op in _PER_CHANNEL else len(x.shape) - axis
         if (parameter := as_parameter(b, operand, x, axis, count)) is None:
             continue
         if node.op == "Mul" and _is_unset(scale, 1):

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from unonnx.ir.dims import Dim, provably_le
 from unonnx.ir.graph import Node, Value
+from unonnx.ir.types import Shape
 from unonnx.passes.builder import Builder, Replacement
-from unonnx.passes.facts import axes_of, fixed, integers, made_by, only_from, sizes
-from unonnx.passes.match import SIMPLIFY, Match, P
+from unonnx.passes.facts import axes_of, fixed, integers, made_by, only_from, sizes, splat, static
+from unonnx.passes.match import POLISH, SIMPLIFY, Match, P
+
+_OPEN_END = 2**63 - 1
+_MOST_CHUNKS = 8
 
 
 class Span(NamedTuple):
@@ -122,28 +127,103 @@ def gathered_run(b: Builder, node: Node) -> Replacement:
     return sliced(b, x, {axis: span}) if span and provably_le(span.end, x.shape[axis]) else None
 
 
-@SIMPLIFY.on("GatherND")
-def gathered_grid(b: Builder, node: Node) -> Replacement:
-    """`x[rows[:, None], columns]` with two ranges is a slice."""
-    x, grid = node.operands
-    stacked = made_by(grid, "Concat")
-    if stacked is None or node.attribute("batch_dims") or x.shape is None or grid.shape is None:
+def _grid(indices: Value, shape: Shape | None) -> tuple[dict[int, Span], list[int | None]] | None:
+    """Index tuples that cover a block in order: its spans, and the axis of the grid that each runs along."""
+    stacked, grid = made_by(indices, "Concat"), indices.shape
+    if stacked is None or shape is None or not grid or len(stacked.inputs) != grid[-1]:
         return None
-    rank = len(grid.shape)
-    if stacked.attribute("axis") % rank != rank - 1 or len(stacked.inputs) != grid.shape[-1]:
+    if stacked.attribute("axis") % len(grid) != len(grid) - 1:
         return None
-    spans, axes = {}, []
+    spans: dict[int, Span] = {}
+    axes: list[int | None] = []
     for position, index in enumerate(stacked.operands):
-        run = run_of(index)
-        if run is None or (span := _span_of(run)) is None or index.tensor.dims[-1] != 1:
+        if (fill := splat(index)) is not None:
+            run: Run | None = Run(fill if fill >= 0 else shape[position] + fill, 1, -1)
+        else:
+            run = run_of(index)
+        if run is None or (span := _span_of(run)) is None:
             return None
         spans[position] = span
-        axes.append(run.axis + rank)
-    units = [axis for axis in range(rank - 1) if axis not in axes]
-    if axes != sorted(set(axes)) or axes[-1] == rank - 1 or any(grid.shape[axis] != 1 for axis in units):
+        axes.append(None if run.length == 1 else run.axis + len(grid))
+    long = [axis for axis, dim in enumerate(grid[:-1]) if dim != 1]
+    return (spans, axes) if [axis for axis in axes if axis is not None] == long else None
+
+
+@SIMPLIFY.on("GatherND")
+def gathered_block(b: Builder, node: Node) -> Replacement:
+    """`x[rows[:, None], columns]` with two ranges is a slice."""
+    x, indices = node.operands
+    if node.attribute("batch_dims") or (grid := _grid(indices, x.shape)) is None:
         return None
+    spans, axes = grid
     part = sliced(b, x, spans)
-    return part and (b.Unsqueeze(part, units) if units else part)
+    if part and (single := [position for position, axis in enumerate(axes) if axis is None]):
+        part = b.Squeeze(part, single)
+    units = [axis for axis in range(indices.tensor.rank - 1) if axis not in axes]
+    return b.Unsqueeze(part, units) if part and units else part
+
+
+@SIMPLIFY.on("ScatterND")
+def assigned_block(b: Builder, node: Node) -> Replacement:
+    """`x[..., start:end] = update` is a concatenation, which needs no index for each element."""
+    x, indices, update = node.operands
+    if node.attribute("reduction") != "none" or (grid := _grid(indices, x.shape)) is None:
+        return None
+    dims = x.tensor.dims
+    partial = {axis: span for axis, span in grid[0].items() if span[:2] != (0, dims[axis])}
+    if not partial:
+        return b.reshape(update, dims)
+    (axis, (start, end, _)), *others = partial.items()
+    if others or not provably_le(end, dims[axis]):
+        return None
+    before = [sliced(b, x, {axis: Span(0, start)})] if start != 0 else []
+    after = [sliced(b, x, {axis: Span(end, _OPEN_END)})] if end != dims[axis] else []
+    parts = [*before, b.reshape(update, (*dims[:axis], end - start, *dims[axis + 1 :])), *after]
+    return b.Concat(*parts, axis=axis) if all(parts) else None
+
+
+@SIMPLIFY.match(P.Add(P.Range("start", "limit", 1), "offset"))
+def shifted_range(b: Builder, m: Match) -> Replacement:
+    start, limit, offset = (sizes(m[name]) for name in ("start", "limit", "offset"))
+    if not start or not limit or not offset or m["offset"].shape != ():
+        return None
+    b.scope = b.origin.scope
+    first, last = (b.sizes([bound[0] + offset[0]], m["start"].dtype, scalar=True) for bound in (start, limit))
+    return first and last and b.Range(first, last, 1)
+
+
+@POLISH.on("Slice")
+def chunks(b: Builder, node: Node) -> Replacement:
+    """Slices that share out an axis are one Split. Each becomes a Split of its own, and those merge."""
+    x, own = node.operands[0], _static_part(node)
+    if own is None or x.data is not None or len(x.uses) > _MOST_CHUNKS:
+        return None
+    axis, edges = own[0], {own[1:]}
+    for sibling in x.users:
+        if sibling.scope != node.scope or sibling.input(0) is not x:
+            continue
+        if sibling.op == "Slice" and (part := _static_part(sibling)) and part[0] == axis:
+            edges.add(part[1:])
+        elif sibling.op == "Split" and sibling.attribute("axis") == axis:
+            edges.update(pairwise(accumulate(integers(sibling.input("split")) or (), initial=0)))
+    parts = sorted(edges)
+    if len(parts) < 2 or [start for start, _ in parts] + [x.tensor.dims[axis]] != [0] + [e for _, e in parts]:
+        return None
+    pieces = b.multi("Split", len(parts), x, [end - start for start, end in parts], axis=axis)
+    return pieces[parts.index(own[1:])]
+
+
+def _static_part(node: Node) -> tuple[int, int, int] | None:
+    """The axis, start and end of a plain Slice along one axis of known size."""
+    spans = spans_of(node)
+    if not spans or len(spans) > 1:
+        return None
+    ((axis, span),) = spans.items()
+    known = static((*span, node.operands[0].tensor.dims[axis]))
+    if known is None or known[2] != 1:
+        return None
+    start, end, _ = slice(*known[:2]).indices(known[3])
+    return (axis, start, end) if start < end else None
 
 
 @SIMPLIFY.on("Concat")

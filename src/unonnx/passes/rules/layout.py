@@ -41,8 +41,8 @@ def merged_reshapes(b: Builder, node: Node) -> Replacement:
     x, shape = node.operands[0], node.output.shape
     if shape is not None and x.shape == shape:
         return x
-    inner = made_by(x, *RESHAPING)
-    if inner is None or not same_layer(inner, node):
+    inner = made_by(x, *RESHAPING, "Transpose")
+    if inner is None or not same_layer(inner, node) or not _keeps_order(inner):
         return None
     source = inner.operands[0]
     if shape is not None and source.shape == shape:
@@ -54,6 +54,38 @@ def merged_reshapes(b: Builder, node: Node) -> Replacement:
     if {node.op, inner.op} <= {"Squeeze", "Unsqueeze"}:
         return _with_unit_axes(b, source, shape)
     return b.reshape(source, shape)
+
+
+def _keeps_order(node: Node) -> bool:
+    """Whether the elements stay in sequence, as they do when a Transpose moves only axes of size 1."""
+    if node.op != "Transpose":
+        return True
+    perm, shape = permutation(node), node.operands[0].shape
+    if perm is None or shape is None:
+        return False
+    long = [axis for axis in perm if shape[axis] != 1]
+    return long == sorted(long)
+
+
+@SIMPLIFY.on("Transpose")
+def reshaped_twice(b: Builder, node: Node) -> Replacement:
+    inner = only_from(node.operands[0], *RESHAPING)
+    if inner is None or not same_layer(inner, node) or not _keeps_order(node):
+        return None
+    return b.reshape(inner.operands[0], node.output.shape)
+
+
+@SIMPLIFY.on(*REDUCING)
+def reduced_after_transpose(b: Builder, node: Node) -> Replacement:
+    """The transpose is needless if the axes that remain are in their old order."""
+    inner = only_from(node.operands[0], "Transpose")
+    perm, axes = inner and permutation(inner), axes_of(node.input("axes"), node.operands[0].shape)
+    if not inner or not perm or not axes or node.attribute("keepdims") or not same_layer(inner, node):
+        return None
+    rest = [source for axis, source in enumerate(perm) if axis not in axes]
+    return (
+        b.copy(node, inner.operands[0], sorted(perm[axis] for axis in axes)) if rest == sorted(rest) else None
+    )
 
 
 def _stands_alone(reshape: Node) -> bool:
