@@ -163,7 +163,7 @@ class _Settled:
             losses=find_losses(self.inference, unresolved) if unresolved else [],
             conflicts=self.conflicts,
             narrowed=self.narrowed,
-            failed_branches=list(self.inference.failed_branches),
+            failed_branches=[str(error) for error in self.inference.failed_branches.values()],
         )
 
 

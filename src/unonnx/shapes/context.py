@@ -271,12 +271,10 @@ class Context:
 
     def unknown(self, quantity: Hashable = None) -> Dim:
         """A fresh symbol. Every call with the same `quantity` gives the same one."""
-        if quantity is not None and quantity in self.facts.named:
-            return self.facts.named[quantity]
-        dim = self.inference.fresh_dim(self.node)
-        self._made |= symbols(dim)
+        dim = self.facts.named.get(quantity) or self.inference.fresh_dim(self.node)
         if quantity is not None:
             self.facts.named[quantity] = dim
+        self._made |= symbols(dim)
         return dim
 
     def unknowns(self, rank: int) -> Shape:

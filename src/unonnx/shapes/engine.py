@@ -17,6 +17,8 @@ from unonnx.shapes.facts import Facts
 from unonnx.shapes.lattice import ANY, forget, map_dims
 from unonnx.shapes.registry import find_rule
 
+_LOOKAHEAD = 64  # nodes
+
 
 def infer(model: Model) -> None:
     """Type every value from the types of the inputs. It can run again after the graph has changed."""
@@ -47,15 +49,51 @@ class Inference:
         self.model = model
         self.facts = Facts()
         self.fresh: dict[str, Node] = {}  # each symbol made in this run, and where
+        self.failed_branches: dict[Node, ShapeError] = {}  # of an If whose condition may choose them
+        self._trying = False
         self._lengths: dict[Formula, int] = {}
 
     def run(self) -> None:
-        for node in self.model.graph.nodes:
-            self.visit(node)
+        for position in range(len(self.model.graph.nodes)):
+            self._step(self.model.graph.nodes, position)
+
+    def _step(self, nodes: list[Node], position: int) -> None:
+        node = nodes[position]
+        self.visit(node)
+        if node.op == "If" and not self._trying and _has_open_rank(node):
+            self._rule_out_a_branch(nodes, position)
+
+    def _rule_out_a_branch(self, nodes: list[Node], position: int) -> None:
+        """Where the nodes that follow cannot run after one branch, the model only runs through the other.
+
+        Exporters write `squeeze(axis)` as an If on the size, which would cost all later ranks.
+        """
+        condition = nodes[position].operands[0]
+        if condition.elements is not None or condition.producer not in nodes[:position]:
+            return
+        possible = []
+        for outcome in (0, 1):
+            condition.elements = (outcome,)
+            if self._can_run(nodes[position : position + _LOOKAHEAD]):
+                possible.append(outcome)
+        condition.elements = tuple(possible) if len(possible) == 1 else None
+        self.visit(nodes[position])
+
+    def _can_run(self, nodes: list[Node]) -> bool:
+        outer, self.facts, self._trying = self.facts, self.facts.copy(), True
+        try:
+            for node in nodes:
+                self.visit(node)
+        except ShapeError:
+            return False
+        finally:
+            self.facts, self._trying = outer, False
+        return True
 
     def visit(self, node: Node) -> None:
         for output in node.outputs:
             output.type, output.elements = UNKNOWN, None
+        self.failed_branches.pop(node, None)
         apply_schema(node, check_allowed=self.checks_allowed_dtypes)
         context = Context(self, node)
         rule = find_rule(node.op, node.version)
@@ -80,16 +118,13 @@ class Inference:
             value.type, value.elements = type_, None
             if isinstance(type_, TensorType):
                 value.type = map_dims(type_, lambda dim: self.fresh_dim(graph.sink) if dim == ANY else dim)
-        for node in graph.nodes:
+        for position in range(len(graph.nodes)):
             try:
-                self.visit(node)
+                self._step(graph.nodes, position)
             except ShapeError as raised:
                 error = error or raised
         self.facts = outer
         return Outcome(frozenset(list(self.fresh)[known:]), error)
-
-    def failed_branch(self, error: ShapeError) -> None:
-        """A branch cannot run at these sizes, and nothing shows that it is not taken."""
 
     def fresh_dim(self, node: Node) -> Dim:
         dim = self.model.fresh_dim()
@@ -106,3 +141,9 @@ class Inference:
                 (len(n) - 4) * text.count(n) for n in symbols(dim) if len(n) > 4
             )
         return self._lengths[dim] > self.longest_formula
+
+
+def _has_open_rank(node: Node) -> bool:
+    """Whether an If lost a rank that each of its branches knows."""
+    results = zip(node.outputs, *(branch.outputs for branch in node.subgraphs), strict=False)
+    return any(joined.shape is None and None not in (a.shape, b.shape) for joined, a, b in results)

@@ -4,26 +4,41 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from unonnx.ir import dims
-from unonnx.ir.dims import Dim, Formula, Symbol, as_atom, bounds, provably_le, substitute, symbols
+from unonnx.ir.dims import Dim, Formula, Symbol, as_atom, bounds, provably_le, substitute, symbol, symbols
+
+_LARGEST_TRIED = 2048
+_MOST_SIZES = 32
 
 
 @dataclass(slots=True)
 class Facts:
     """A subgraph works on a copy, since it may not run."""
 
+    least: dict[str, int] = field(default_factory=dict)  # for the symbols that cannot be 0
     sizes: list[Formula] = field(default_factory=list)  # not negative, though their form allows it
     broadcasts: dict[Dim, frozenset[Dim]] = field(default_factory=dict)  # a size, and what made it
     named: dict[Hashable, Dim] = field(default_factory=dict)  # the symbol for each unknown quantity
 
     def copy(self) -> Facts:
-        return Facts(list(self.sizes), dict(self.broadcasts), dict(self.named))
+        return Facts(dict(self.least), list(self.sizes), dict(self.broadcasts), dict(self.named))
 
     def add_size(self, dim: Formula) -> None:
-        if bounds(dim)[0] < 0 and not self.le(0, dim):
-            self.sizes = [known for known in self.sizes if not provably_le(dim, known)] + [dim]
+        """Learn from `dim` being the size of a tensor that exists."""
+        if self.le(0, dim):
+            return
+        if len(names := symbols(dim)) == 1:
+            (name,) = names
+            with suppress(ZeroDivisionError):
+                for value in range(self.least.get(name, 0), _LARGEST_TRIED):
+                    self.least[name] = value
+                    if provably_le(0, substitute(dim, {name: value})):
+                        break
+        if not self.le(0, dim):
+            self.sizes = [known for known in self.sizes[-_MOST_SIZES:] if not provably_le(dim, known)] + [dim]
 
     def le(self, a: Dim, b: Dim) -> bool:
         """Whether `a <= b` is proved."""
@@ -32,6 +47,10 @@ class Facts:
             return gap >= 0
         if bounds(gap)[0] >= 0:
             return True
+        if shift := {name: symbol(name) + self.least[name] for name in symbols(gap) if self.least.get(name)}:
+            with suppress(ZeroDivisionError):
+                if provably_le(0, substitute(gap, shift)):
+                    return True
         return any(symbols(size) <= symbols(gap) and _follows(size, gap) for size in self.sizes)
 
     def equal(self, a: Dim, b: Dim) -> bool | None:

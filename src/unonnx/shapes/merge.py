@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from unonnx.errors import ShapeError, UnonnxError
+from unonnx.errors import UnonnxError
 from unonnx.ir.dims import Dim, Symbol, as_atom, provably_different, substitute, symbol, symbols
 from unonnx.ir.formulas import parse_dim
 from unonnx.ir.graph import Graph, Model, Node, Value
@@ -25,7 +25,6 @@ class MergingInference(Inference):
 
     def __init__(self, model: Model, bound: Mapping[str, int]) -> None:
         super().__init__(model)
-        self.failed_branches: dict[str, None] = {}
         self.input_symbols: set[str] = set()
         self._bound = bound
         self._renames: dict[str, Dim] = {}
@@ -66,9 +65,6 @@ class MergingInference(Inference):
 
     def is_exact(self, dim: Dim) -> bool:
         return isinstance(dim, int) or symbols(dim) <= self.input_symbols
-
-    def failed_branch(self, error: ShapeError) -> None:
-        self.failed_branches[str(error)] = None
 
     def visit(self, node: Node) -> None:
         super().visit(node)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from unonnx.ir.dims import Dim, provably_le
+from unonnx.ir.dims import Dim, maximum, provably_le
 from unonnx.ir.graph import Node, Value
 from unonnx.ir.types import DType
 from unonnx.shapes.elements import elements_of, is_small, static_size
@@ -93,7 +93,7 @@ def _computed(node: Node, size: int, depth: int) -> list[Real] | None:
     if node.op == "Gather" and len(node.operands[0].shape or ()) == 1:
         items, indices = reals_of(node.operands[0], depth) or [], elements_of(node.operands[1]) or ()
         return [items[i] if isinstance(i, int) and -len(items) <= i < len(items) else None for i in indices]
-    if node.op in ("Floor", "Ceil", "Sqrt", "Reciprocal", "Neg"):
+    if node.op in ("Floor", "Ceil", "Sqrt", "Reciprocal", "Neg", "Relu"):
         return [_unary(node.op, real) for real in reals_of(node.operands[0], depth) or ()]
     if node.op in ("Add", "Sub", "Mul", "Div"):
         a, b = (reals_of(operand, depth) or [] for operand in node.operands)
@@ -111,6 +111,12 @@ def _converted(real: Real, source: DType, target: DType) -> Real:
 def _unary(op: str, real: Real) -> Real:
     if real is None:
         return None
+    if op == "Relu":
+        return (
+            Ratio(maximum(real.top, 0), real.bottom, real.exact, real.same_ceiling)
+            if isinstance(real, Ratio)
+            else np.maximum(real, 0)
+        )
     if not isinstance(real, Ratio):
         result: Real = getattr(np, "negative" if op == "Neg" else op.lower())(real)
         return result

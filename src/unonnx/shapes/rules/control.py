@@ -31,15 +31,16 @@ def if_(ctx: Context) -> None:
         branch = _body(ctx, name, 0, len(ctx.node.outputs))
         outcome = ctx.inference.subgraph(branch, [])
         if isinstance(condition, int) and condition != taken_on:
-            continue
-        if outcome.error is None:
+            for node in branch.walk():
+                ctx.inference.failed_branches.pop(node, None)
+        elif outcome.error is None:
             live.append((branch, outcome.local))
         else:
             errors.append(outcome.error)
     if not live:
         raise errors[0]
-    for error in errors:
-        ctx.inference.failed_branch(error)
+    if errors:
+        ctx.inference.failed_branches[ctx.node] = errors[0]
     local = live[0][1] | live[-1][1]
     for position in range(len(ctx.node.outputs)):
         _set_either(ctx, position, live[0][0].outputs[position], live[-1][0].outputs[position], local)

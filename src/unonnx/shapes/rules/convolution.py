@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from unonnx.ir.dims import Dim, product
+from unonnx.ir.dims import Dim, minimum, product
 from unonnx.ir.types import Shape
 from unonnx.shapes.context import CannotTell, Context
 from unonnx.shapes.registry import rule
@@ -26,10 +26,7 @@ class _Window:
         room = size + self.before + self.after - self.span
         if ceil:
             # The last window may hang over the end, but it starts inside the input or its left pad.
-            overhang = self.after - self.span + self.stride - 1
-            room = size + self.before + (min(overhang, -1) if isinstance(overhang, int) else overhang)
-            if isinstance(self.span, int) and self.after >= self.span:
-                room = size + self.before + self.after - self.span - 1
+            room = minimum(room + self.stride - 1, size + self.before - 1)
         return room // self.stride + 1
 
 

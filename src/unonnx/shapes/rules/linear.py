@@ -25,9 +25,12 @@ def matmul(ctx: Context) -> None:
     ctx.set(matrix_product(ctx, ctx.shape(0, min_rank=1), ctx.shape(second), second))
 
 
-def gemm_shape(ctx: Context, second: int, bias: int) -> Shape:
-    a, b = ctx.shape(0, 2), ctx.shape(second, 2)
-    a, b = a[::-1] if ctx.attribute("transA") else a, b[::-1] if ctx.attribute("transB") else b
+def gemm_shape(ctx: Context, second: int, bias: int, rank: int | None = 2) -> Shape:
+    a, b = ctx.shape(0, rank, min_rank=1), ctx.shape(second, 2)
+    a, b = (
+        (*a[:-2], *a[-2:][::-1]) if ctx.attribute("transA") else a,
+        b[::-1] if ctx.attribute("transB") else b,
+    )
     shape = matrix_product(ctx, a, b, second)
     ctx.expect_broadcast(bias, shape)
     return shape
@@ -36,6 +39,11 @@ def gemm_shape(ctx: Context, second: int, bias: int) -> Shape:
 @rule("Gemm")
 def gemm(ctx: Context) -> None:
     ctx.set(gemm_shape(ctx, 1, 2))
+
+
+@rule("Gemm", since=29)
+def gemm_of_any_rank(ctx: Context) -> None:
+    ctx.set(gemm_shape(ctx, 1, 2, rank=None))
 
 
 @rule("GroupedMatMul")
