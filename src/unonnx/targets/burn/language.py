@@ -1,0 +1,179 @@
+"""Rust with Burn, as the shared code generator needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+
+from unonnx.emit.binding import shortest
+from unonnx.emit.code import (
+    Block,
+    Code,
+    Expr,
+    Stmt,
+    Var,
+    assign,
+    attribute,
+    binary,
+    expr,
+    name,
+    setting,
+    stmt,
+    subtrees,
+)
+from unonnx.emit.context import Context
+from unonnx.emit.identifiers import snake_case
+from unonnx.emit.language import Language, ModuleRange
+from unonnx.emit.layout import SELF
+from unonnx.emit.spelling import Scalar, Tensor
+from unonnx.errors import UnsupportedError
+from unonnx.ir.graph import Value
+from unonnx.ir.types import DType, TensorType
+from unonnx.structure.tree import Member, Stored
+from unonnx.targets.burn import syntax as rust
+from unonnx.targets.burn.imports import PATHS, PRELUDE
+from unonnx.targets.burn.syntax import generic, native, ops, ref, span
+
+_KEYWORDS = """as async await break const continue crate dyn else enum extern false fn for gen if impl in let
+    loop match mod move mut pub ref return self Self static struct super trait true type unsafe use where
+    while abstract become box do final macro override priv try typeof unsized virtual yield"""
+_GLOBALS = """Some None Ok Err Option Result Vec Box String Clone Copy Debug Default Drop Send Sync Sized Into
+    From Iterator Fn FnMut FnOnce ToString ToOwned PartialEq Eq Ord Extend AsRef AsMut WEIGHTS ops"""
+# What `derive(Module)` calls its own variables, and the constructor its device.
+_DERIVED = "device mapper visitor devices record module item content f"
+_LONGEST_LITERAL = 4  # elements
+_HOST_SYMBOLS = {"and": "&&", "or": "||"}
+DEVICE = name("device")  # in a constructor
+
+
+class Rust(Language):
+    reserved = frozenset([*_KEYWORDS.split(), *_GLOBALS.split(), *PATHS, *PRELUDE])
+    reserved_members = frozenset([*_KEYWORDS.split(), *_DERIVED.split()])
+    is_static = True
+
+    def member_name(self, identifier: str) -> str:
+        return snake_case(identifier)
+
+    def check(self, value: Value) -> None:
+        rust.type_text(value.type)
+
+    def inlines(self, constant: Value) -> bool:
+        assert constant.data is not None
+        self.check(constant)
+        return not constant.data.size or (constant.data.size <= _LONGEST_LITERAL and not constant.trainable)
+
+    def constant(self, c: Context, constant: Value) -> Expr:
+        assert constant.data is not None
+        dtype, shape = constant.dtype, list(constant.data.shape)
+        constructors = rust.tensor_type(len(shape), dtype)
+        if not constant.data.size:
+            return constructors.empty(shape, rust.new(c, dtype))
+        items = shortest(tuple(constant.data.load().ravel().tolist()), dtype)
+        if len(items) == 1:
+            return rust.full(c, shape, items[0], dtype)
+        if len(shape) > 2:
+            return rust.from_items(c, items, dtype).reshape(shape)
+        return constructors.from_data(np.array(items, object).reshape(shape).tolist(), rust.new(c, dtype))
+
+    def tensor_from_host(self, c: Context, items: Sequence[Scalar], type: TensorType) -> Expr:
+        return rust.from_items(c, items, type.dtype)
+
+    def read_scalar(self, c: Context, tensor: Tensor) -> Expr:
+        return generic(tensor.into_scalar, rust.host_type(tensor.type.dtype))()
+
+    def read_list(self, c: Context, tensor: Tensor) -> Expr:
+        items = generic(tensor.into_data().iter, rust.host_type(tensor.type.dtype))()
+        return generic(items.collect, "Vec<_>")()
+
+    def read_dims(self, tensor: Expr, rank: int, sizes: Mapping[int, Var]) -> Block:
+        if len(sizes) == 1:
+            return [assign(variable, native(tensor.dims()[axis], "i64")) for axis, variable in sizes.items()]
+        targets = [sizes.get(axis) or Var("_") for axis in range(rank)]
+        return [stmt("unpack", targets, [rust.array(ops.sizes(ref(tensor)))])]
+
+    def host_operation(self, op: str, operands: Sequence[Code]) -> Expr:
+        if op == "not":
+            return rust.negate(*operands)
+        left, right = map(expr, operands)
+        if op in ("min", "max"):
+            return attribute(name("i64"), op)(left, right)
+        if op not in ("//", "%"):
+            return binary(_HOST_SYMBOLS.get(op, op), left, right)
+        if _cannot_be_negative(left) and _cannot_be_negative(right):
+            return binary(op[0], left, right)
+        return (ops.floor_quotient if op == "//" else ops.floor_remainder)(left, right)
+
+    def device_of(self, c: Context, tensor: Expr | None) -> Expr:
+        if tensor is not None:
+            return ref(tensor.device())
+        return ref(SELF.devices().pop().unwrap_or_default())
+
+    def dtype(self, c: Context, dtype: DType) -> Expr:
+        return rust.dtype_of(dtype)
+
+    def weight(self, reference: Expr, member: Member) -> Expr:
+        return reference.val()
+
+    def declare_weight(self, stored: Stored) -> Expr:
+        data = stored.data
+        shape = [rust.option_of("size", size) for size in data.shape] or [1]
+        options = DEVICE if data.dtype == DType.BOOL else (DEVICE, rust.dtype_of(data.dtype))
+        if not data.dtype.is_float:
+            made = (ops.bool_buffer if data.dtype == DType.BOOL else ops.int_buffer)(shape, options)
+        else:
+            made = (ops.parameter if stored.trainable else ops.buffer)(shape, options)
+        return typed(f"Param<{rust.type_text(TensorType(data.dtype, data.shape))}>", made)
+
+    def call(self, module: Expr, method: str, arguments: Sequence[Expr]) -> Expr:
+        return attribute(module, method)(*arguments)
+
+    def layer_type(self, constructor: Expr) -> Hashable:
+        if constructor.form != "typed":
+            raise UnsupportedError("a layer's constructor must say its type")
+        return str(constructor.text)
+
+    def loop_over(
+        self, modules: Sequence[ModuleRange], lists: Sequence[tuple[Var, Var]], count: int, body: Block
+    ) -> Stmt:
+        targets = [*(found.item for found in modules), *(item for item, _ in lists)]
+        sources: list[Expr] = [
+            ref(m.modules if m.is_whole else m.modules[span(m.start or None, m.start + count)])
+            for m in modules
+        ]
+        sources += [held for _, held in lists]
+        if not sources:
+            return stmt("for", [Var("_")], [span(0, setting("repeats", count, annotation="usize"))], body)
+        return stmt("for", targets, [zipped(sources)], body)
+
+    def new_list(self, items: Sequence[Expr]) -> Expr:
+        return rust.vec(items)
+
+    def extend(self, target: Var, items: Sequence[Expr]) -> Block:
+        return [stmt("do", (), [target.push(items[0]) if len(items) == 1 else target.extend(list(items))])]
+
+    def list_item(self, source: Var, position: int) -> Expr:
+        return source[position]
+
+
+def typed(type_name: str, constructor: Expr) -> Expr:
+    """What a field is given, with the field's type."""
+    return Expr("typed", type_name, [constructor])
+
+
+def zipped(sources: Sequence[Expr]) -> Expr:
+    """The items of all sources in step, as pairs nested to the left."""
+    first = sources[0]
+    if len(sources) > 1:
+        first = first.parts[0].iter() if first.form == "unary" else first.into_iter()
+    for source in sources[1:]:
+        first = first.zip(source)
+    return first
+
+
+def _cannot_be_negative(size: Expr) -> bool:
+    """The variables in a formula are sizes of tensors, so only a difference can be."""
+    return not any(
+        (tree.form == "binary" and tree.text == "-") or (tree.form == "literal" and tree.text < 0)
+        for tree in subtrees(size)
+    )
