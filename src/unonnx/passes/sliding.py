@@ -1,0 +1,104 @@
+"""The geometry of a window that slides over the spatial axes, as convolutions and pools have one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from unonnx.errors import UnsupportedError
+from unonnx.ir import dims
+from unonnx.ir.graph import Node
+from unonnx.ir.types import Shape
+from unonnx.passes.facts import static
+
+Ints = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Sliding:
+    """`before` and `after` are the pads, which `auto_pad` can make formulas over the input's sizes."""
+
+    kernel: Ints
+    strides: Ints
+    dilations: Ints
+    before: Shape
+    after: Shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.kernel)
+
+    @property
+    def spans(self) -> Ints:
+        return tuple((size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilations, strict=True))
+
+    @property
+    def even_pads(self) -> Ints | None:
+        """The pad of each axis, if it is a number and the same on both sides."""
+        return static(self.before) if self.before == self.after else None
+
+
+def sliding(node: Node, kernel: Shape | None = None) -> Sliding:
+    """The window of a pool, or of a convolution whose weight has these last dims."""
+    window = _explicit(node, kernel)
+    mode = node.attribute("auto_pad", "NOTSET")
+    if not mode.startswith("SAME"):
+        return window
+    totals = [
+        dims.maximum(span - 1 - (size - 1) % stride, 0)
+        for size, span, stride in zip(_space(node), window.spans, window.strides, strict=True)
+    ]
+    return _shared(window, totals, more_after=mode == "SAME_UPPER")
+
+
+def transposed_sliding(node: Node, kernel: Shape | None) -> Sliding:
+    """A ConvTranspose's window. Its pads are cut from the result, and a negative one extends that."""
+    window = _explicit(node, kernel)
+    mode, wanted = node.attribute("auto_pad"), node.attribute("output_shape")
+    extras = node.attribute("output_padding") or (0,) * window.rank
+    overlaps = [
+        span + extra - step for span, extra, step in zip(window.spans, extras, window.strides, strict=True)
+    ]
+    if wanted:
+        axes = zip(_space(node), window.strides, overlaps, wanted[-window.rank :], strict=True)
+        totals = [size * stride + overlap - goal for size, stride, overlap, goal in axes]
+        window = _shared(window, [dims.maximum(t, 0) for t in totals], more_after=mode == "SAME_UPPER")
+        after = tuple(total - before for total, before in zip(totals, window.before, strict=True))
+    else:
+        if mode.startswith("SAME"):
+            window = _shared(window, [max(o, 0) for o in overlaps], more_after=mode == "SAME_UPPER")
+        after = window.after
+    after = tuple(pad - extra for pad, extra in zip(after, extras, strict=True))
+    return Sliding(window.kernel, window.strides, window.dilations, window.before, after)
+
+
+def overhang(window: Sliding) -> Shape:
+    """The further pad at the end of each axis with which a pool needs no `ceil_mode`.
+
+    The last window may hang over the end, but it does not start in the padding there.
+    """
+    return tuple(
+        dims.maximum(dims.minimum(stride - 1, span - 1 - after), -1)
+        for stride, span, after in zip(window.strides, window.spans, window.after, strict=True)
+    )
+
+
+def _explicit(node: Node, kernel: Shape | None) -> Sliding:
+    sizes = static(node.attribute("kernel_shape") or kernel)
+    if not sizes:
+        raise UnsupportedError("the size of the kernel is not known before the model runs")
+    rank = len(sizes)
+    pads = node.attribute("pads") if node.attribute("auto_pad", "NOTSET") == "NOTSET" else None
+    pads = pads or (0,) * 2 * rank
+    strides, dilations = (node.attribute(name) or (1,) * rank for name in ("strides", "dilations"))
+    return Sliding(sizes, strides, dilations, pads[:rank], pads[rank:])
+
+
+def _space(node: Node) -> Shape:
+    return node.operands[0].tensor.dims[2:]
+
+
+def _shared(window: Sliding, totals: list[Any], *, more_after: bool) -> Sliding:
+    less, more = tuple(total // 2 for total in totals), tuple((total + 1) // 2 for total in totals)
+    pads = (less, more) if more_after else (more, less)
+    return Sliding(window.kernel, window.strides, window.dilations, *pads)
