@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import takewhile, zip_longest
+from itertools import zip_longest
 from typing import Any, cast
 
 from unonnx.ir.dims import Dim
-from unonnx.ir.graph import Node, Scope, Value
+from unonnx.ir.graph import Node, Value
+from unonnx.ir.paths import common_scope
 from unonnx.ir.tensor import Array
 from unonnx.ir.types import DType, Shape
 from unonnx.limits import FOLDED_ELEMENTS
@@ -126,11 +127,6 @@ def broadcast(shapes: Iterable[Shape | None]) -> Shape | None:
     return tuple(column.pop() for column in reversed(columns))
 
 
-def common_scope(scopes: Iterable[Scope]) -> Scope:
-    levels = takewhile(lambda names: len(set(names)) == 1, zip(*scopes, strict=False))
-    return tuple(names[0] for names in levels)
-
-
 def same_layer(one: Node, other: Node) -> bool:
     """Whether no edge of a numbered module lies between two nodes.
 
@@ -138,7 +134,3 @@ def same_layer(one: Node, other: Node) -> bool:
     """
     shared = len(common_scope([one.scope, other.scope]))
     return not any(name.isdecimal() for name in one.scope[shared:] + other.scope[shared:])
-
-
-def is_inside(node: Node | None, scope: Scope) -> bool:
-    return node is not None and node.scope[: len(scope)] == scope

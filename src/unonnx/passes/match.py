@@ -15,8 +15,9 @@ from typing import Any, Union
 import numpy as np
 
 from unonnx.ir.graph import Node, Value
+from unonnx.ir.paths import common_scope
 from unonnx.passes.builder import Builder, Replacement, Rule
-from unonnx.passes.facts import BROADCASTING, common_scope, number
+from unonnx.passes.facts import BROADCASTING, number
 
 COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min"})
 

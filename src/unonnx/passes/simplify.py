@@ -5,7 +5,6 @@ from __future__ import annotations
 from unonnx.ir.graph import Model
 from unonnx.passes import fuse as _fuse  # noqa: F401
 from unonnx.passes import rules as _rules  # noqa: F401
-from unonnx.passes.branches import decide_branches
 from unonnx.passes.match import FUSE, POLISH, SIMPLIFY, TIDY
 from unonnx.passes.sweep import apply_rules
 from unonnx.passes.transposes import cancel_transposes
@@ -21,8 +20,6 @@ def simplify(model: Model, *, fuse: bool = True) -> None:
     tidy(model)
     rules = [TIDY, SIMPLIFY]
     apply_rules(model, *rules)
-    if decide_branches(model):
-        apply_rules(model, *rules)
     if fuse:
         rules.append(FUSE)
         apply_rules(model, *rules)

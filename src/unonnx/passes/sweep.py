@@ -9,11 +9,11 @@ from typing import Any
 
 from unonnx.errors import ShapeError
 from unonnx.ir.graph import Graph, Model, Node, Value
+from unonnx.ir.paths import common_scope
 from unonnx.ir.signatures import SIZES, schema
 from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
 from unonnx.passes.builder import Builder, Replacement, Rule, replace
-from unonnx.passes.facts import common_scope
 from unonnx.passes.match import Rules
 from unonnx.passes.sizes import known_elements
 from unonnx.passes.symbols import Symbols

@@ -18,10 +18,12 @@ from unonnx.passes.facts import (
     integers,
     made_by,
     permutation,
+    same_layer,
     static,
 )
 
 _ELEMENTWISE = BROADCASTING | {"PRelu"}
+_CHANNELS_FIRST = ("AveragePool", "BatchNormalization", "Conv", "ConvTranspose", "MaxPool", "Resize")
 _WITH_AXIS = frozenset({"Concat", "LogSoftmax", "Softmax", "Split"})
 
 
@@ -42,6 +44,14 @@ class _Region:
         freed = sum(all(user in self.nodes for user, _ in entry.output.uses) for entry in self.entries)
         return bool(self.entries) and freed + len(self.exits) > len(self.foreign)
 
+    @property
+    def keeps_layers_alike(self) -> bool:
+        """Transposes that an author wrote at the edge of a repeated layer must stay there."""
+        first = next(iter(self.entries))
+        if all(same_layer(first, node) for node in self.nodes | self.entries | self.exits):
+            return True
+        return all(made_by(entry.operands[0], *_CHANNELS_FIRST) for entry in self.entries)
+
 
 def cancel_transposes(model: Model) -> bool:
     """Say whether anything changed. What becomes unused is left for the next sweep."""
@@ -50,7 +60,7 @@ def cancel_transposes(model: Model) -> bool:
     for node in model.graph.walk():
         if node.op == "Transpose" and (perm := permutation(node)):
             region = _grow(node.operands[0].producer, _Region(perm), visited)
-            if region.pays:
+            if region.pays and region.keeps_layers_alike:
                 regions.update(dict.fromkeys(region.nodes | region.exits, region))
     return bool(regions) and rewrite(model, lambda b, n: _turn(b, n, regions[n]) if n in regions else None)
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from unonnx.ir.graph import Node, Value
+from unonnx.ir.paths import is_within
 from unonnx.ir.signatures import LINEAR
 from unonnx.passes.builder import Builder, Replacement
-from unonnx.passes.facts import RESHAPING, is_inside, made_by, only_from
+from unonnx.passes.facts import RESHAPING, made_by, only_from
 from unonnx.passes.fuse.parameters import after_layer, as_parameter, stored
 from unonnx.passes.match import FUSE
 
@@ -64,7 +65,7 @@ def flattened_around(b: Builder, node: Node) -> Replacement:
     if not restored and x.shape[-1] != features_in:
         return None
     # A reshape that remains is the caller's, when the layer's module would hold nothing else.
-    own = flatten.scope == linear.scope and not is_inside(x.producer, linear.scope)
+    own = flatten.scope == linear.scope and not (x.producer and is_within(x.producer.scope, linear.scope))
     b.scope = linear.scope[:-1] if own else flatten.scope
     rows = b.reshape(x, (*shape[:-1], features_in)) if restored else x
     b.scope = linear.scope

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from unonnx.ir.graph import Node, Value
+from unonnx.ir.paths import named_path
 from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
 from unonnx.limits import FOLDED_ELEMENTS
@@ -154,14 +155,17 @@ def group_norm(b: Builder, m: Match) -> Replacement:
 
 
 def _is_unset(parameter: Value | None, neutral: float) -> bool:
-    return parameter is None or (not parameter.trainable and is_filled_with(parameter, neutral))
+    """Exporters fill in a missing parameter too, under a name of their own."""
+    if parameter is None:
+        return True
+    return not (parameter.trainable and named_path(parameter.name)) and is_filled_with(parameter, neutral)
 
 
 @FUSE.on("Mul", "Add")
 def affine(b: Builder, node: Node) -> Replacement:
     for norm, operand in after_layer(node, *_PER_CHANNEL, *_PER_FEATURE):
         x, scale, bias = norm.operands[0], norm.operands[1], norm.input(2)
-        if x.shape is None or not _is_unset(bias, 0) or operand.dtype != x.dtype:
+        if x.shape is None or not _is_unset(bias, 0) or operand.dtype != x.dtype or scale.dtype != x.dtype:
             continue
         b.scope = node.scope if node.op == "Mul" else norm.scope
         axis = 1 if norm.op in _PER_CHANNEL else norm.attribute("axis") % len(x.shape)

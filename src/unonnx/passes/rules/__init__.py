@@ -1,6 +1,6 @@
 """Simplifications. Importing a module registers its rules, and earlier rules are tried first."""
 
 # isort: off
-from unonnx.passes.rules import fold, identities, broadcasts, layout, indexing, control, weights
+from unonnx.passes.rules import weights, fold, identities, broadcasts, layout, indexing, control
 
 __all__ = ["broadcasts", "control", "fold", "identities", "indexing", "layout", "weights"]

@@ -44,10 +44,10 @@ def needless_expand(b: Builder, node: Node) -> Replacement:
     return _expand_to(b, inner.operands[0], node.output) if inner else None
 
 
-@SIMPLIFY.on(*RESHAPING, "Expand", "Slice", "Tile", "Transpose")
+@SIMPLIFY.on(*RESHAPING, "Expand", "Gather", "GatherElements", "Slice", "Tile", "Transpose")
 def rearranged_fill(b: Builder, node: Node) -> Replacement:
     x = node.operands[0]
-    if x.shape == () or (x.data is not None and node.op != "Expand"):
+    if x.shape == () or (x.data is not None and node.op in (*RESHAPING, "Transpose")):
         return None
     fill = _fill_of(b, x)
     return None if fill is None else _expand_to(b, fill, node.output)

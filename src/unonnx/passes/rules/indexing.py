@@ -60,7 +60,7 @@ def _is_whole(span: Span, size: Dim) -> bool:
     return span.step == 1 and span.start == 0 and (open_ended or provably_le(size, span.end))
 
 
-@SIMPLIFY.match(P.Slice(P.Slice("x").named("inner")))
+@SIMPLIFY.match(P.Slice(P.Slice("x").named("inner")), shared=True)
 def merged_slices(b: Builder, m: Match) -> Replacement:
     first, second = spans_of(m.node("inner")), spans_of(b.origin)
     if first is None or second is None or first.keys() & second.keys():
@@ -90,7 +90,7 @@ class Run(NamedTuple):
     axis: int
 
 
-def run_of(value: Value) -> Run | None:
+def run_of(value: Value, depth: int = 4) -> Run | None:
     """The run that a tensor holds, repeated along all its other axes."""
     if not value.dtype.is_integer or not value.shape:
         return None
@@ -102,8 +102,8 @@ def run_of(value: Value) -> Run | None:
         start = sizes(node.operands[0])
         if start and integers(node.operands[2]) == (1,):
             return Run(start[0], value.shape[0], -1)
-    elif (node := made_by(value, "Expand", "Unsqueeze")) and not made_by(node.operands[0], node.op):
-        run = run_of(node.operands[0])
+    elif depth and (node := made_by(value, "Expand", "Unsqueeze")):
+        run = run_of(node.operands[0], depth - 1)
         if run is None or node.op == "Expand":
             return run if run and value.shape[run.axis] == run.length else None
         if (added := axes_of(node.operands[1], value.shape)) is not None:
@@ -125,6 +125,38 @@ def gathered_run(b: Builder, node: Node) -> Replacement:
     axis = node.attribute("axis") % len(x.shape)
     span = _span_of(run_of(indices))
     return sliced(b, x, {axis: span}) if span and provably_le(span.end, x.shape[axis]) else None
+
+
+@SIMPLIFY.match(
+    P.Gather(P.Flatten("x", axis=2), P.Add("columns", P.Mul("rows", "width")), axis=0), shared=True
+)
+def gathered_block_of_a_matrix(b: Builder, m: Match) -> Replacement:
+    """TorchScript's `x[rows[:, None], columns]`, through positions in the flattened matrix."""
+    x, rows, columns, shape = m["x"], run_of(m["rows"]), run_of(m["columns"]), b.origin.output.shape
+    if not rows or not columns or not shape or not x.shape or x.shape[1:] != sizes(m["width"]):
+        return None
+    spans = [_span_of(rows), _span_of(columns)]
+    # A column past the end would be read from the next row.
+    if not spans[0] or not spans[1] or not provably_le(spans[1].end, x.shape[1]) or rows.axis >= columns.axis:
+        return None
+    units = [axis for axis in range(len(shape)) if axis + 1 - len(shape) not in (rows.axis, columns.axis)]
+    part = sliced(b, x, {0: spans[0], 1: spans[1]})
+    return b.Unsqueeze(part, units) if part and all(shape[axis] == 1 for axis in units) else None
+
+
+@SIMPLIFY.match(P.GreaterOrEqual("positions", "bound"), shared=True)
+def position_in_range(b: Builder, m: Match) -> Replacement:
+    run, bound, shape = run_of(m["positions"]), sizes(m["bound"]), b.origin.output.shape
+    if (
+        not run
+        or not bound
+        or shape is None
+        or m["bound"].shape != ()
+        or not provably_le(bound[0], run.start)
+    ):
+        return None
+    target = b.sizes(shape)
+    return target and b.Expand(True, target)
 
 
 def _grid(indices: Value, shape: Shape | None) -> tuple[dict[int, Span], list[int | None]] | None:

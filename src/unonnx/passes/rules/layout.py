@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from unonnx.ir.dims import product
 from unonnx.ir.graph import Node, Value
 from unonnx.ir.types import Shape
 from unonnx.passes.builder import Builder, Replacement
@@ -16,7 +17,7 @@ from unonnx.passes.facts import (
     sizes,
     static,
 )
-from unonnx.passes.match import SIMPLIFY, Match, P
+from unonnx.passes.match import SIMPLIFY
 
 
 def swapped_last(rank: int) -> list[int]:
@@ -47,12 +48,13 @@ def merged_reshapes(b: Builder, node: Node) -> Replacement:
     source = inner.operands[0]
     if shape is not None and source.shape == shape:
         return source
+    unit_axes_only = {node.op, inner.op} <= {"Squeeze", "Unsqueeze"}
+    if unit_axes_only and (len(x.uses) == 1 or inner.scope == node.scope):
+        return _with_unit_axes(b, source, shape)
     if len(x.uses) > 1:
         return None
     if node.op == "Reshape" and _stands_alone(node):
         return b.copy(node, source, node.inputs[1])
-    if {node.op, inner.op} <= {"Squeeze", "Unsqueeze"}:
-        return _with_unit_axes(b, source, shape)
     return b.reshape(source, shape)
 
 
@@ -140,16 +142,31 @@ def known_remainder(b: Builder, node: Node) -> Replacement:
     return b.reshape(node.operands[0], shape) if isinstance(shape[target.index(-1)], int) else None
 
 
-@SIMPLIFY.match(P.Reshape(P.Transpose(P.Reshape("x").named("flat")).named("turned")))
-def transposed_as_a_batch(b: Builder, m: Match) -> Replacement:
-    """Leading axes that are merged only to swap the last two."""
-    turned, shape = m["turned"].shape, b.origin.output.shape
-    if turned is None or shape is None or len(shape) <= len(turned) or turned[-2:] != shape[-2:]:
+@SIMPLIFY.on("Reshape", "Squeeze")
+def split_before_transposing(b: Builder, node: Node) -> Replacement:
+    """Between two reshapes, a transpose can move the axes that the second one only splits or drops."""
+    turn = only_from(node.operands[0], "Transpose")
+    first = turn and only_from(turn.operands[0], *RESHAPING)
+    if turn is None or first is None or not same_layer(first, node):
         return None
-    if permutation(m.node("turned")) != swapped_last(len(turned)):
+    perm, turned, shape = permutation(turn), turn.output.shape, node.output.shape
+    if not perm or not turned or not shape or (groups := _factors(turned, shape)) is None:
         return None
-    x = b.reshape(m["x"], (*shape[:-2], shape[-1], shape[-2]))
-    return x and b.Transpose(x, perm=swapped_last(len(shape)))
+    order = [axis for source in range(len(perm)) for axis in groups[perm.index(source)]]
+    x = b.reshape(first.operands[0], [shape[axis] for axis in order])
+    return x and b.Transpose(x, perm=[order.index(axis) for axis in range(len(shape))])
+
+
+def _factors(coarse: Shape, fine: Shape) -> list[range] | None:
+    """For each axis of `coarse`, the run of axes of `fine` that it splits into."""
+    groups: list[range] = []
+    end = 0
+    for dim in coarse:
+        start = end
+        while end <= len(fine) and product(fine[start:end]) != dim:
+            end += 1
+        groups.append(range(start, end))
+    return groups if end == len(fine) else None
 
 
 @SIMPLIFY.on("Squeeze", "Unsqueeze", "Reshape", "Flatten")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
+
 from unonnx.ir.graph import Node, Value
 from unonnx.ir.signatures import LINEAR
 from unonnx.passes.builder import Builder, Replacement
-from unonnx.passes.facts import RESHAPING, permutation, static
+from unonnx.passes.facts import RESHAPING, number, permutation, static
 from unonnx.passes.match import SIMPLIFY, TIDY
 
 # Inputs that configure an operator. No gradient reaches them.
@@ -17,6 +19,8 @@ _SETTINGS = {
     "Range": (0, 1, 2),
     "Resize": (1, 2),
 }
+# torch's exporters keep the name of a parameter, and store a number from the code under one of these.
+_TORCH_LITERAL = re.compile(r"val_\d+|scalar_tensor\w*|onnx::\w+")
 # A weight is laid out anew only so that a layer can own it. Otherwise it keeps the checkpoint's shape.
 _LAYERS = {LINEAR, "Conv", "ConvTranspose", "GRU", "LSTM", "RNN"} | {
     f"{kind}Normalization" for kind in ("Batch", "Group", "Instance", "Layer", "RMS")
@@ -29,6 +33,14 @@ def settings_are_not_weights(b: Builder, node: Node) -> Replacement:
     parts = [part for v in given if v.producer and v.producer.op == "Concat" for part in v.producer.operands]
     for value in (*given, *parts):
         if value.trainable and _only_configures(value):
+            value.trainable = False
+    return None
+
+
+@SIMPLIFY.on("Div", "Mul", "Pow")
+def literal_is_no_weight(b: Builder, node: Node) -> Replacement:
+    for value in node.operands:
+        if value.trainable and number(value) is not None and _TORCH_LITERAL.fullmatch(value.name):
             value.trainable = False
     return None
 
