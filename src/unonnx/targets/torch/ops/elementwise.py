@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 from typing import Any
 
@@ -11,13 +12,14 @@ from unonnx.emit.spelling import Operand, Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Value
 from unonnx.ir.types import DType
-from unonnx.targets.torch.syntax import dtype_of, number, spell, torch
+from unonnx.targets.torch.idioms import called, definition
+from unonnx.targets.torch.syntax import F, dtype_of, nn, number, spell, torch
 
 _METHODS = {
     "Abs": "abs", "Ceil": "ceil", "Floor": "floor", "Round": "round", "Sqrt": "sqrt", "Exp": "exp",
-    "Expm1": "expm1", "Log": "log", "Log1p": "log1p", "Sin": "sin", "Cos": "cos", "Tan": "tan", "Asin": "asin",
-    "Acos": "acos", "Atan": "atan", "Sinh": "sinh", "Cosh": "cosh", "Asinh": "asinh", "Acosh": "acosh",
-    "Atanh": "atanh", "IsNaN": "isnan",
+    "Expm1": "expm1", "Log": "log", "Log1p": "log1p", "Sin": "sin", "Cos": "cos", "Tan": "tan",
+    "Asin": "asin", "Acos": "acos", "Atan": "atan", "Sinh": "sinh", "Cosh": "cosh", "Asinh": "asinh",
+    "Acosh": "acosh", "Atanh": "atanh", "IsNaN": "isnan",
 }  # fmt: skip
 _INFIX = {
     "Add": "+", "Sub": "-", "Mul": "*", "Equal": "==", "Less": "<", "LessOrEqual": "<=", "Greater": ">",
@@ -58,32 +60,81 @@ def negative(c: Context, x: Tensor) -> Expr:
 
 @spell("Not", "BitwiseNot")
 def invert(c: Context, x: Tensor) -> Expr:
+    tree = definition(c, x)
+    if tree is not None and (tree.form, tree.text) == ("binary", "==") and len(x.value.uses) == 1:
+        return binary("!=", *tree.parts)
     return unary("~", x)
 
 
 @spell("Reciprocal")
 def reciprocal(c: Context, x: Tensor) -> Expr:
-    return x.reciprocal()
+    root = called(c, x, "sqrt")
+    return torch.rsqrt(root[0]) if root else x.reciprocal()
+
+
+@spell("Erf")
+def erf(c: Context, x: Tensor) -> Expr:
+    return x.erf().to(x.dtype) if x.type.dtype.is_integer else x.erf()
+
+
+@spell("Sign")
+def sign(c: Context, x: Tensor) -> Expr:
+    """torch gives 0 for NaN."""
+    return x.sign() if x.type.dtype.is_integer else torch.where(x.isnan(), x, x.sign())
+
+
+@spell("IsInf")
+def is_inf(c: Context, x: Tensor, *, detect_negative: int, detect_positive: int) -> Expr:
+    if detect_negative and detect_positive:
+        return x.isinf()
+    if detect_negative or detect_positive:
+        return x.isneginf() if detect_negative else x.isposinf()
+    return torch.zeros_like(x, dtype=torch.bool)
 
 
 @spell("Div")
 def divide(c: Context, a: Operand, b: Operand) -> Expr:
     if a.type.dtype.is_integer:
-        return torch.div(c.tensor(a.value), b, rounding_mode="trunc")
-    if not a.type.dtype.is_float:
+        return torch.div(a, b, rounding_mode="trunc")
+    if not (a.type.dtype or b.type.dtype).is_float:
         raise UnsupportedError(f"division of {a.type.dtype} is not supported")
+    if a.number == 1 and (root := called(c, b, "sqrt")):
+        return torch.rsqrt(root[0])
+    # `number / tensor` multiplies by the reciprocal, which is exact only for a power of two.
+    if a.number is not None and abs(math.frexp(a.number)[0]) != 0.5:
+        return torch.div(operand(c, a), b)
     return binary("/", operand(c, a), operand(c, b))
 
 
+@spell("Mod")
+def modulo(c: Context, a: Operand, b: Operand, *, fmod: int) -> Expr:
+    if fmod:
+        return torch.fmod(c.tensor(a.value), operand(c, b))
+    return binary("%", operand(c, a), operand(c, b))
+
+
+@spell("BitShift")
+def shift(c: Context, x: Operand, amount: Operand, *, direction: str) -> Expr:
+    if direction not in ("LEFT", "RIGHT"):
+        raise UnsupportedError(f"direction {direction!r:.40} is not supported")
+    return binary("<<" if direction == "LEFT" else ">>", x, amount)
+
+
 @spell("Pow")
-def power(c: Context, base: Tensor, exponent: Operand) -> Expr:
-    if not base.type.dtype.is_float:
-        raise UnsupportedError(f"a power of {base.type.dtype} is not supported")
-    value = exponent.value
-    if c.is_scalar(value) and value.tensor.rank <= len(base.type.shape or ()):
-        return base ** operand(c, Operand(c.scalar(value), value, is_scalar=True))
-    result = base**exponent
-    return result if value.dtype == base.type.dtype else result.to(base.dtype)
+def power(c: Context, base: Operand, exponent: Operand) -> Expr:
+    dtype, other = base.type.dtype, exponent.type.dtype
+    if dtype.is_float and (exponent.is_scalar or dtype == other):
+        return binary("**", operand(c, base), operand(c, exponent))
+    x = c.tensor(base.value)
+    if dtype.is_integer and isinstance(exponent.number, int) and exponent.number >= 0:
+        return x**exponent
+    # As a number, torch refuses a negative exponent of an integer.
+    y = c.tensor(exponent.value)
+    if dtype == other:
+        return x**y
+    x = c.let(x, "base")
+    wide = x.long() ** y.long() if dtype.is_integer and other.is_integer else x.double() ** y.double()
+    return wide.to(x.dtype)
 
 
 @spell("Max", "Min")
@@ -96,6 +147,36 @@ def extreme(c: Context, *values: Operand) -> Expr:
     return result
 
 
+@spell("Clip")
+def relu6_item(c: Context, x: Tensor, low: float, high: float) -> Expr:
+    if (low, high) != (0, 6) or any(bound.trainable for bound in c.node.operands[1:]):
+        raise UnsupportedError("it is no ReLU6")
+    return c.list_item(nn.ReLU6())(x)
+
+
+@spell("Clip")
+def clip(c: Context, x: Tensor, low: Value | None, high: Value | None) -> Expr:
+    first, second = (None if bound is None else _bound(c, bound, x) for bound in (low, high))
+    if first is None or second is None:
+        return x if first is second else x.clamp(min=_literal(c, first), max=_literal(c, second))
+    if (first.number, second.number) == (0, 6):
+        return F.relu6(x)
+    if first.is_scalar == second.is_scalar:
+        return x.clamp(operand(c, first), operand(c, second))
+    return x.clamp(min=operand(c, first)).clamp(max=operand(c, second))  # one call takes one kind
+
+
+def _bound(c: Context, value: Value, x: Tensor) -> Operand:
+    if c.is_scalar(value):
+        return Operand(c.scalar(value), value, is_scalar=True)
+    adds_axes = value.shape != () and len(value.shape or (1,)) > len(x.type.shape or ())
+    return Operand(c.tensor(value).squeeze() if adds_axes else c.tensor(value), value, is_scalar=False)
+
+
+def _literal(c: Context, x: Operand | None) -> Any:
+    return None if x is None else operand(c, x)
+
+
 @spell("Sum", "Mean")
 def total(c: Context, *values: Tensor) -> Expr:
     result: Expr = reduce(lambda a, b: binary("+", a, b), values[1:], values[0])
@@ -105,11 +186,17 @@ def total(c: Context, *values: Tensor) -> Expr:
 @spell("Where")
 def where(c: Context, condition: Tensor, yes: Value, no: Value) -> Expr:
     rank = max(len(v.shape or ()) for v in c.node.operands if v is condition.value or not c.is_scalar(v))
-    plain = [v for v in (yes, no) if c.is_scalar(v) and v.tensor.rank <= rank]
-    branches = [number(c, c.scalar(v), v.dtype) if v in plain else c.tensor(v) for v in (yes, no)]
-    if len(plain) == 2 and yes.dtype not in (DType.INT64, DType.BOOL):
-        branches[0] = torch.full((), branches[0], dtype=dtype_of(c, yes.dtype), device=condition.device)
-    return torch.where(condition, *branches)
+    is_plain = [c.is_scalar(v) and v.tensor.rank <= rank for v in (yes, no)]
+    first, second = (
+        number(c, c.scalar(v), v.dtype) if plain else c.tensor(v)
+        for v, plain in zip((yes, no), is_plain, strict=True)
+    )
+    if is_plain == [True, False]:
+        return second.masked_fill(condition, first)  # type: ignore[no-any-return]
+    if all(is_plain) and yes.dtype not in (DType.INT64, DType.BOOL):
+        filled = torch.full_like(condition, second, dtype=dtype_of(c, yes.dtype))
+        return filled.masked_fill(condition, first)
+    return torch.where(condition, first, second)
 
 
 @spell("Cast", ignores="saturate round_mode")

@@ -1,0 +1,97 @@
+"""Short ways to say things about axes, indices and values that were just computed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from unonnx.emit.code import Code, Expr, Var, expr, setting
+from unonnx.emit.context import Context
+from unonnx.emit.spelling import Tensor
+from unonnx.errors import UnsupportedError
+from unonnx.ir import dims
+from unonnx.ir.graph import Value
+from unonnx.targets.torch.syntax import fixed_dtype, torch
+
+ALL = slice(None)
+_NEARBY = 32  # statements
+
+
+def size_of(c: Context, x: Tensor, axis: Any) -> Any:
+    """A size, also where the rank or the axis is known only at run time."""
+    return x.shape[axis] if x.type.shape is None or isinstance(axis, Expr) else c.size(x, axis)
+
+
+def may_be_empty(x: Tensor, axis: Any) -> bool:
+    return x.type.shape is None or isinstance(axis, Expr) or dims.bounds(x.type.shape[axis])[0] < 1
+
+
+def subscript(x: Expr, keys: Mapping[int, Code], rank: int | None) -> Expr:
+    """`x[...]` with these keys on these axes, and all of every other axis."""
+    if not keys:
+        return x
+    if rank is not None:
+        first, last = min(axis % rank for axis in keys), max(axis % rank for axis in keys)
+        from_back = first >= 2 and last == rank - 1
+        keys = {axis % rank - rank * from_back: key for axis, key in keys.items()}
+    front = [keys.get(axis, ALL) for axis in range(max(keys) + 1)]
+    back = [keys.get(axis, ALL) for axis in range(min(keys), 0)]
+    if front and back:
+        raise UnsupportedError("axes are counted from both ends of a tensor of unknown rank")
+    return x[tuple(front or [..., *back])]
+
+
+def rank_of(x: Tensor) -> int | None:
+    return None if x.type.shape is None else len(x.type.shape)
+
+
+def varying(hint: str, item: Any) -> Any:
+    """An integer in which otherwise equal modules may differ."""
+    return setting(hint, item) if isinstance(item, int) else item
+
+
+def constants(items: Any) -> list[int] | None:
+    """A host list, if all of it is known now."""
+    return items if isinstance(items, list) and all(isinstance(item, int) for item in items) else None
+
+
+def kept_dtype(x: Tensor) -> Expr | None:
+    """The `dtype=` that stops torch from widening a sum or product of integers to int64."""
+    dtype = x.type.dtype
+    return fixed_dtype(dtype) if dtype.is_integer and str(dtype) != "int64" else None
+
+
+def definition(c: Context, x: Expr) -> Expr | None:
+    """The expression that a variable was given just before, so that two calls can become one."""
+    variable = expr(x)
+    if not isinstance(variable, Var):
+        return variable
+    for statement in () if variable.mutable else reversed(c.body[-_NEARBY:]):
+        if statement.form == "assign" and statement.targets == [variable]:
+            return statement.values[0]
+    return None
+
+
+def called(c: Context, x: Expr, method: str) -> list[Expr] | None:
+    """The owner and the arguments, if `x` is the result of `owner.method(arguments)`."""
+    tree = definition(c, x)
+    if tree is None or tree.form != "call":
+        return None
+    function, *arguments = tree.parts
+    return (
+        [function.parts[0], *arguments] if (function.form, function.text) == ("attribute", method) else None
+    )
+
+
+def host_number(c: Context, value: Value) -> Expr | None:
+    """The Python number that a tensor of rank 0 was made from."""
+    made = None if c.is_scalar(value) else called(c, c.tensor(value), "full")
+    if made is None or made[0] is not torch or made[1].form != "tuple" or made[1].parts:
+        return None
+    return made[2]
+
+
+def scalar(c: Context, value: Value) -> Any:
+    """An integer or a truth value, without a detour through a tensor."""
+    direct = host_number(c, value)
+    return c.scalar(value) if direct is None else direct

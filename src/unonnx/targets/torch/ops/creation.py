@@ -1,0 +1,116 @@
+"""New tensors: filled, counted or drawn at random."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from unonnx.emit.binding import shortest
+from unonnx.emit.code import Expr, name
+from unonnx.emit.context import Context
+from unonnx.emit.spelling import HostList, Tensor
+from unonnx.errors import UnsupportedError
+from unonnx.ir import dims
+from unonnx.ir.graph import Node, Value
+from unonnx.ir.tensor import Data
+from unonnx.ir.types import DType
+from unonnx.passes.builder import Builder, Replacement
+from unonnx.passes.facts import made_by
+from unonnx.passes.facts import scalar as constant
+from unonnx.passes.facts import sizes as formulas
+from unonnx.targets.torch.idioms import scalar, size_of
+from unonnx.targets.torch.syntax import dtype_of, lower, new, number, ops, sizes, spell, spread, torch
+
+
+@spell("ConstantOfShape")
+def filled(c: Context, shape: HostList, *, value: Data | None) -> Expr:
+    dtype = DType.FLOAT32 if value is None else value.dtype
+    fill = 0 if value is None else shortest(value.load().item(), dtype)
+    if repr(fill) in ("0", "0.0", "False") or fill == 1:
+        return (torch.ones if fill else torch.zeros)(*spread(shape), **new(c, dtype))
+    whole = tuple(sizes(shape)) if isinstance(shape, list) else shape
+    return torch.full(whole, number(c, fill, dtype), **new(c, dtype))
+
+
+@spell("Range", ignores="stash_type")
+def count(c: Context, start: Value, limit: Value, delta: Value) -> Expr:
+    dtype = c.node.output.dtype
+    if _as_integers(c.node) is not None:
+        raise UnsupportedError("it counts in whole numbers")
+    step = constant(delta)
+    if not dtype.is_integer or not step:
+        return ops.count_up(*map(c.tensor, (start, limit, delta)))
+    first, last = (scalar(c, bound) for bound in (start, limit))
+    low, high = (formulas(bound) for bound in ((start, limit) if step > 0 else (limit, start)))
+    if not (low and high and dims.provably_le(low[0], high[0])):  # torch refuses an empty range
+        first = c.let(first, "start", kind="host") if isinstance(first, Expr) else first
+        last = name("max" if step > 0 else "min")(first, last)
+    bounds = [first, last, step] if step != 1 else [last] if first == 0 else [first, last]
+    return torch.arange(*bounds, dtype=None if dtype == DType.INT64 else dtype_of(c, dtype), device=c.device)
+
+
+def _as_integers(node: Node) -> list[Any] | None:
+    """The operands of a range of floats, if all are sizes or whole numbers."""
+    found = []
+    for value in node.operands:
+        cast, known = made_by(value, "Cast"), constant(value)
+        if cast and cast.operands[0].dtype == DType.INT64 and formulas(cast.operands[0]):
+            found.append(cast.operands[0])
+        elif isinstance(known, float) and known.is_integer() and abs(known) < 2**24:
+            found.append(int(known))
+    return found if len(found) == 3 and node.output.dtype in (DType.FLOAT32, DType.FLOAT64) else None
+
+
+@lower("Range")
+def count_in_integers(b: Builder, node: Node) -> Replacement:
+    """No size is then read back from a tensor."""
+    operands = _as_integers(node)
+    return operands and b.Cast(b.Range(*operands), to=int(node.output.dtype))
+
+
+@spell("EyeLike", ignores="dtype")
+def eye(c: Context, x: Tensor, *, k: int) -> Expr:
+    shape, options = (size_of(c, x, 0), size_of(c, x, 1)), new(c, c.node.output.dtype)
+    return torch.ones(*shape, **options).triu(k).tril(k) if k else torch.eye(*shape, **options)
+
+
+# Draws come from torch's generator, which `torch.manual_seed` sets. A node's seed means
+# something only to the generator of one runtime.
+
+
+def _draw(c: Context, function: str, like: Tensor | None, shape: tuple[int, ...] | None) -> Expr:
+    dtype = c.node.output.dtype
+    if like is None:
+        return getattr(torch, function)(*spread(list(shape or ())), **new(c, dtype))  # type: ignore[no-any-return]
+    other = None if dtype == like.type.dtype else dtype_of(c, dtype)
+    return getattr(torch, f"{function}_like")(like, dtype=other)  # type: ignore[no-any-return]
+
+
+def _stretched(x: Expr, scale: float, offset: float) -> Expr:
+    x = x if scale == 1 else x * scale
+    return x + offset if offset else x
+
+
+@spell("RandomNormal", "RandomNormalLike", ignores="dtype seed")
+def normal(
+    c: Context, like: Tensor | None, *, shape: tuple[int, ...] | None, mean: float, scale: float
+) -> Expr:
+    return _stretched(_draw(c, "randn", like, shape), scale, mean)
+
+
+@spell("RandomUniform", "RandomUniformLike", ignores="dtype seed")
+def uniform(
+    c: Context, like: Tensor | None, *, shape: tuple[int, ...] | None, low: float, high: float
+) -> Expr:
+    return _stretched(_draw(c, "rand", like, shape), high - low, low)
+
+
+@spell("Bernoulli", ignores="dtype seed")
+def bernoulli(c: Context, x: Tensor) -> Expr:
+    dtype = c.node.output.dtype
+    return torch.bernoulli(x) if dtype == x.type.dtype else torch.bernoulli(x).to(dtype_of(c, dtype))
+
+
+@spell("Multinomial", ignores="seed")
+def multinomial(c: Context, logits: Tensor, *, sample_size: int, dtype: int) -> Expr:
+    classes = torch.multinomial(logits.softmax(-1), sample_size, replacement=True)
+    return classes if dtype == DType.INT64 else classes.int()
