@@ -15,7 +15,7 @@ class RunFailure(Exception):
 
 
 def target_of(folder: Path) -> str:
-    if (folder / "Cargo.toml").is_file():
+    if (folder / "Cargo.toml").is_file() or (folder / "model.rs").is_file():
         return "burn"
     if (folder / "__init__.py").is_file():
         return "torch"

@@ -22,9 +22,8 @@ _MODULES = {
         MaxPoolOptions PadMode UnfoldOptions""",
 }
 PATHS = {item: path for path, items in _MODULES.items() for item in items.split()}
-PRELUDE = frozenset(
-    "Bool Config Device ElementConversion Float Int Module Shape SliceArg Tensor TensorData ToElement".split()
-)
+_PRELUDE = "Bool Config Device ElementConversion Float Int Module Shape SliceArg Tensor TensorData ToElement"
+PRELUDE = frozenset(_PRELUDE.split())
 
 
 def without_comments(source: str) -> str:

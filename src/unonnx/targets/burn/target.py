@@ -1,0 +1,94 @@
+"""The files of a Burn crate, or of one module for an existing crate."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+from dataclasses import replace
+
+from unonnx.emit.code import expr
+from unonnx.emit.identifiers import comment
+from unonnx.emit.interface import describe
+from unonnx.emit.program import Program
+from unonnx.emit.target import Options, Result, Target
+from unonnx.ir.graph import Model
+from unonnx.targets.burn import crate
+from unonnx.targets.burn import ops as _operators  # noqa: F401
+from unonnx.targets.burn.helper_source import ops_source
+from unonnx.targets.burn.imports import use_lines
+from unonnx.targets.burn.language import Rust
+from unonnx.targets.burn.printer import RustPrinter, field_type, indented, lower_names
+from unonnx.targets.burn.syntax import lower, spell
+
+
+class Burn(Target):
+    title = "Burn"
+    language = Rust()
+    spellings = spell
+    lowerings = lower
+
+    def generate(self, model: Model, options: Options) -> Result:
+        result = super().generate(model, options)
+        weights = {key: data if data.shape else data.reshaped([1]) for key, data in result.weights.items()}
+        return replace(result, weights=weights)
+
+    def files(self, model: Model, program: Program, options: Options) -> dict[str, str]:
+        has_std = not options.embed_weights
+        structs, helpers = _structs(model, program, options)
+        title = f"// Burn source for {comment(model.source_name)}, written by unonnx.\n"
+        uses = use_lines(structs, has_std=has_std)
+        ops_lines = [*use_lines(helpers, has_std=has_std), "", *helpers.split("\n")]
+        if options.module_only:
+            # A module may be `include!`d, so it is one file and asks nothing of the crate's root.
+            alloc = [] if has_std else ["extern crate alloc;", ""]
+            inner = [*alloc, *ops_lines] if "use alloc" in "".join(ops_lines) else ops_lines
+            nested = ["", "mod ops {", *indented(inner), "}"] if helpers else []
+            return {"model.rs": _formatted([title, *alloc, *uses, "", structs, *nested])}
+        files = {
+            "Cargo.toml": crate.manifest(options.name, has_std=has_std),
+            "rustfmt.toml": "".join(f'{key} = "{value}"\n' for key, value in crate.FORMAT.items()),
+            "src/lib.rs": crate.library(has_std=has_std, has_ops=bool(helpers)),
+            "src/model.rs": _formatted([title, *uses, *["\nuse crate::ops;"] * bool(helpers), "", structs]),
+        }
+        if helpers:
+            title = "// What the model needs and Burn has no call for, written by unonnx.\n"
+            files["src/ops.rs"] = _formatted([title, *ops_lines])
+        return files
+
+    def layer_name(self, constructor: object) -> str:
+        return field_type(expr(constructor))
+
+
+def _structs(model: Model, program: Program, options: Options) -> tuple[str, str]:
+    """The source of the structs, and of the helpers that they call."""
+    for definition in program.classes:
+        for method in definition.methods:
+            lower_names(method)
+    printer = RustPrinter()
+    *parts, root = program.classes
+    weights = "model.safetensors" if options.module_only else "../model.safetensors"
+    loaders = crate.loaders(weights if options.embed_weights else None)
+    structs = [printer.class_lines(definition, [], []) for definition in parts]
+    structs.append(printer.class_lines(root, _docs(model, program), loaders))
+    return "\n\n".join(map("\n".join, structs)), ops_source(printer.helpers_used)
+
+
+def _docs(model: Model, program: Program) -> list[str]:
+    lines = ["Runs the model."]
+    for title, entries in zip(("Takes:", "Returns:"), describe(model, program), strict=True):
+        lines += ["", title, *(f"- `{entry}`" for entry in entries)] if entries else []
+    return [f"/// {line}".rstrip() for line in lines]
+
+
+def _formatted(lines: list[str]) -> str:
+    """Without a rustfmt that works, the source is still indented and only its long lines stay long."""
+    source = "\n".join(lines) + "\n"
+    if (rustfmt := shutil.which("rustfmt")) is None:
+        return source
+    settings = ",".join(f"{key}={value}" for key, value in crate.FORMAT.items())
+    command = [rustfmt, "--edition", "2024", "--config", settings]
+    done = subprocess.run(command, input=source, capture_output=True, check=False, encoding="utf-8")
+    return source if done.returncode else done.stdout
+
+
+TARGET = Burn()
