@@ -25,7 +25,11 @@ def test_convert_and_verify_print_plain_text(command):
     assert result.exit_code == 0, result.output
     assert "batch=2, seq=7" in result.stdout and "batch=3, seq=12" in result.stdout
     assert "\x1b" not in result.output
-    assert sorted(os.listdir("tiny_transformer")) == ["__init__.py", "model.py", "model.safetensors"]
+    assert set(os.listdir("tiny_transformer")) - {"ops.py"} == {
+        "__init__.py",
+        "model.py",
+        "model.safetensors",
+    }
     assert EXAMPLE.read_bytes() == before
 
 

@@ -77,7 +77,7 @@ def _contract(op: str, version: int) -> _Contract | None:
         tuple((i, formal.name) for i, formal in enumerate(found.inputs) if formal.option == single),
         range(found.min_input, found.max_input + 1),
         range(max(found.min_output, 1), found.max_output + 1),
-        {name: attribute.type.value for name, attribute in found.attributes.items()},
+        {name: int(attribute.type) for name, attribute in found.attributes.items()},
         tuple(name for name, attribute in found.attributes.items() if attribute.required),
         op == "LayerNormalization",  # the one schema that allows attributes it does not list
     )

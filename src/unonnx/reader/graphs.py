@@ -80,6 +80,7 @@ class GraphReader:
     functions: Mapping[checks.FunctionKey, FunctionProto] = field(default_factory=dict)
     dims: Mapping[str, int] = field(default_factory=dict)
     from_file: bool = True  # false for an operator's own definition, which is valid and has no weights
+    scopes: bool = True
     definitions: list[tuple[GraphProto, dict[str, Value]]] = field(default_factory=list)
     _calls: Counter[Scope] = field(default_factory=Counter)
 
@@ -219,7 +220,9 @@ class GraphReader:
         )
 
     def _scope(self, proto: NodeProto, frame: Frame) -> Scope:
-        return scope_of(proto, self.model.class_names) if frame.scope is None else frame.scope
+        if frame.scope is None and self.scopes:
+            return scope_of(proto, self.model.class_names)
+        return frame.scope or ()
 
     def _arguments(self, attributes: Iterable[AttributeProto], frame: Frame) -> dict[str, Argument]:
         arguments: dict[str, Argument] = {}

@@ -31,19 +31,24 @@ class Reading:
 
 
 def read_proto(
-    source: Source, dims: Mapping[str, int] = MappingProxyType({}), *, check_weights: bool = True
+    source: Source,
+    dims: Mapping[str, int] = MappingProxyType({}),
+    *,
+    check_weights: bool = True,
+    scopes: bool = True,
 ) -> Reading:
     """Without `check_weights`, no large tensor is touched, and the external tensors of a model in
-    memory become values that have a type but neither data nor a producer."""
+    memory become values that have a type but neither data nor a producer. Without
+    `scopes`, no time is spent on finding each node's module."""
     try:
-        return _read(source, dims, check_weights)
+        return _read(source, dims, check_weights, scopes)
     except UnonnxError as error:
         if source.path is None:
             raise
         raise type(error)(f"{source.path}: {error}") from None
 
 
-def _read(source: Source, dims: Mapping[str, int], check_weights: bool) -> Reading:
+def _read(source: Source, dims: Mapping[str, int], check_weights: bool, scopes: bool) -> Reading:
     proto = source.proto
     if not proto.HasField("graph"):
         raise UnonnxError("not an ONNX model, or a truncated one (it has no graph)")
@@ -62,10 +67,12 @@ def _read(source: Source, dims: Mapping[str, int], check_weights: bool) -> Readi
             functions[domain, function.name, function.overload] = function
     if functions:
         checks.Expansion(functions).check(proto.graph.node)
-    reader = GraphReader(model, TensorReader(source, check_weights=check_weights), functions, dims)
+    tensors = TensorReader(source, check_weights=check_weights)
+    reader = GraphReader(model, tensors, functions, dims, scopes=scopes)
     model.graph = reader.graph(proto.graph, Frame(opsets))
     _type_inputs(model, proto.graph, dims)
-    settle_scopes(model)
+    if scopes:
+        settle_scopes(model)
     return Reading(model, reader.definitions)
 
 

@@ -24,8 +24,9 @@ def values_computed(
     folder: Path, model: Model, inputs: Sequence[Any], expected: Mapping[str, Any], tolerance: float
 ) -> set[str]:
     module = torch_runner.load_package(folder)
+    watcher = _Watcher(expected, tolerance)
     # What it computed before it failed is still of use.
-    with _Watcher(expected, tolerance) as watcher, contextlib.suppress(Exception):
+    with watcher, contextlib.suppress(Exception):
         torch_runner.call(module, inputs, model.graph.outputs)
     return watcher.found
 
