@@ -1,0 +1,100 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+from unonnx.emit.code import Expr, attribute
+from unonnx.emit.context import Context
+from unonnx.emit.spelling import Tensor
+from unonnx.errors import UnsupportedError
+from unonnx.ir.graph import Node
+from unonnx.passes.builder import Builder, Replacement
+from unonnx.targets.burn.ops.operands import HALVES, computed_as, may_be_empty, operand, refuse_types
+from unonnx.targets.burn.syntax import activation, lower, ops, option_of, ref, spell
+
+# Burn's function, and the attributes that it takes.
+_FUNCTIONS = {
+    "Sigmoid": ("sigmoid",),
+    "Softsign": ("softsign",),
+    "HardSwish": ("hard_swish",),
+    "Mish": ("mish",),
+    "LeakyRelu": ("leaky_relu", "alpha"),
+    "Elu": ("elu", "alpha"),
+    "Celu": ("celu", "alpha"),
+    "ThresholdedRelu": ("thresholded_relu", "alpha"),
+    "HardSigmoid": ("hard_sigmoid", "alpha", "beta"),
+}
+# Burn makes these of several steps, and would round to 16 bits after each.
+_COMPOSITE = ("Mish", "Elu", "Celu", "Selu", "Softplus", "Gelu", "Swish", "HardSwish", "LogSoftmax")
+
+
+def _check(c: Context, x: Tensor) -> None:
+    refuse_types(x, HALVES if c.node.op in _COMPOSITE else ())
+
+
+@lower(*_COMPOSITE)
+def in_single_precision(b: Builder, node: Node) -> Replacement:
+    return computed_as(b, node, HALVES)
+
+
+@spell(*_FUNCTIONS)
+def function(c: Context, x: Tensor, *, alpha: float | None, beta: float | None) -> Expr:
+    _check(c, x)
+    call, *taken = _FUNCTIONS[c.node.op]
+    given = {"alpha": alpha, "beta": beta}
+    return attribute(activation, call)(x, *(option_of(key, given[key]) for key in taken))
+
+
+@spell("Relu")
+def relu(c: Context, x: Tensor) -> Expr:
+    return activation.relu(x) if x.type.dtype.is_float else x.clamp_min(0)
+
+
+@spell("Gelu")
+def gelu(c: Context, x: Tensor, *, approximate: str) -> Expr:
+    _check(c, x)
+    if approximate not in ("none", "tanh"):
+        raise UnsupportedError(f"approximate = {approximate!r} is not supported")
+    return (activation.gelu if approximate == "none" else activation.gelu_approximate)(x)
+
+
+@spell("Selu")
+def selu(c: Context, x: Tensor, *, alpha: float, gamma: float) -> Expr:
+    _check(c, x)
+    is_standard = abs(alpha - 1.6732632) + abs(gamma - 1.050701) < 1e-6
+    return activation.selu(x) if is_standard else activation.elu(x, alpha) * gamma
+
+
+@spell("Softplus")
+def softplus(c: Context, x: Tensor) -> Expr:
+    _check(c, x)
+    return activation.softplus(x, 1.0)
+
+
+@spell("Swish")
+def swish(c: Context, x: Tensor, *, alpha: float) -> Expr:
+    _check(c, x)
+    if alpha == 1:
+        return activation.silu(x)
+    held = c.let(x, "x")
+    return held * activation.sigmoid(held * alpha)
+
+
+@spell("PRelu")
+def prelu(c: Context, x: Tensor, slope: Tensor) -> Expr:
+    held = c.let(x, "x")
+    return held.mask_where(held.lower_scalar(0), held * operand(c, slope))
+
+
+@spell("Softmax")
+def softmax(c: Context, x: Tensor, *, axis: int) -> Expr:
+    return activation.softmax(x, axis)
+
+
+@spell("LogSoftmax")
+def log_softmax(c: Context, x: Tensor, *, axis: int) -> Expr:
+    _check(c, x)
+    if not may_be_empty(c, x.type.dims):
+        return activation.log_softmax(x, axis)
+    held = c.let(x, "x")
+    shifted = c.let(held - ops.finite_max(held, ref([axis])), "shifted")
+    return shifted - shifted.exp().sum_dim(axis).log()

@@ -1,0 +1,104 @@
+"""What many operators need of their operands: equal ranks, another dtype, or care for empty ones.
+
+Burn's `reshape` reads a size of 0 as "as before", so it and the calls built on it (`unsqueeze`,
+`take`) fail on empty tensors, as do `expand` and the extremes. Helpers stand in where a tensor can
+be empty although the model's inputs are not.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from unonnx.emit.code import Code, Expr
+from unonnx.emit.context import Context
+from unonnx.emit.spelling import HostList, Operand, Tensor
+from unonnx.errors import UnsupportedError
+from unonnx.ir import dims
+from unonnx.ir.dims import Dim
+from unonnx.ir.graph import Node, Value
+from unonnx.ir.types import DType
+from unonnx.passes.builder import Builder, Replacement
+from unonnx.targets.burn.syntax import generic, ops, option_of, rank_of, ref, with_rank
+
+HALVES = {DType.FLOAT16: DType.FLOAT32, DType.BFLOAT16: DType.FLOAT32}
+BOOL_AS_BYTES = {DType.BOOL: DType.UINT8}
+
+
+def may_be_empty(c: Context, shape: Iterable[Dim]) -> bool:
+    def smallest(size: Dim) -> float:
+        given = {name: dims.symbol(name) + 1 for name in dims.symbols(size) & c.unit.named_sizes}
+        return dims.bounds(dims.substitute(size, given))[0]
+
+    return any(smallest(size) < 1 for size in shape)
+
+
+def lifted(c: Context, x: Tensor, rank: int) -> Expr:
+    """With leading axes added, since Burn broadcasts only between equal ranks."""
+    if rank_of(x) < rank and may_be_empty(c, x.type.dims):
+        return generic(ops.unsqueeze, rank, "_", "_")(x, ref(list(range(rank - rank_of(x)))))
+    return with_rank(x, rank)
+
+
+def operand(c: Context, x: Tensor) -> Any:
+    """A tensor in the rank of the node's result, or a number."""
+    if isinstance(x, Operand) and x.is_scalar:
+        return x if x.number is None else factor(x.number)
+    return lifted(c, x, result_rank(c))
+
+
+def factor(number: Any) -> Any:
+    """A number in which otherwise equal modules may differ."""
+    return option_of("factor", number) if isinstance(number, float) and math.isfinite(number) else number
+
+
+def result_rank(c: Context) -> int:
+    return rank_of(c.node.output.tensor)
+
+
+def dim_of(x: Tensor, axis: int) -> int:
+    """The axis counted from the front, as helpers take it."""
+    if not -rank_of(x) <= axis < rank_of(x):
+        raise UnsupportedError(f"axis {axis} is out of range for rank {x.type.rank}")
+    return axis % rank_of(x)
+
+
+def constants(items: HostList | None) -> list[Any] | None:
+    """The list, if all of it is known before the model runs."""
+    is_known = isinstance(items, list) and not any(isinstance(item, Expr) for item in items)
+    return items if isinstance(items, list) and is_known else None
+
+
+def length_of(vector: Value) -> int:
+    if not isinstance(length := dims.product(vector.tensor.dims), int):
+        raise UnsupportedError("the length of an operand is not known before the model runs")
+    return length
+
+
+def squeezed(c: Context, code: Expr, rank: int, axes: Sequence[Code] | Expr) -> Expr:
+    """A tensor of this rank without these axes of size 1, which gives the node's result."""
+    if result_rank(c) == rank:
+        return code
+    if not c.node.output.tensor.rank:
+        return code.reshape([1])
+    if isinstance(axes, Expr) or len(axes) > 1:
+        return generic(code.squeeze_dims, result_rank(c))(ref(axes))
+    return generic(code.squeeze_dim, result_rank(c))(axes[0])
+
+
+def refuse_types(x: Tensor, dtypes: Iterable[DType]) -> None:
+    if x.type.dtype in dtypes:
+        raise UnsupportedError(f"Burn does not compute this in {x.type.dtype}")
+
+
+def computed_as(b: Builder, node: Node, carriers: Mapping[DType, DType]) -> Replacement:
+    """The same node between casts, for dtypes that Burn lacks or rounds too often in."""
+    if not any(value.dtype in carriers for value in node.operands):
+        return None
+    inputs = [b.Cast(v, to=int(carriers[v.dtype])) if v and v.dtype in carriers else v for v in node.inputs]
+    results = b.multi(node.op, len(node.outputs), *inputs, **node.attributes)
+    return [
+        new if new.dtype == old.dtype else b.Cast(new, to=int(old.dtype))
+        for old, new in zip(node.outputs, results, strict=True)
+    ]
