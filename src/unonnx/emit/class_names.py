@@ -3,41 +3,81 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from unonnx.emit.context import Unit
 from unonnx.emit.identifiers import Namespace, camel_case, identifier, singular
 from unonnx.emit.program import ClassDef
+from unonnx.ir.graph import Node
+from unonnx.ir.signatures import LINEAR
 from unonnx.structure.tree import Member
 
+_OPERATOR_WORDS = {
+    "Conv": "Conv", "ConvTranspose": "Deconv", LINEAR: "Linear", "BatchNormalization": "Norm",
+    "LayerNormalization": "Norm", "GroupNormalization": "Norm", "Relu": "Relu", "LeakyRelu": "Relu", "Clip": "Clip",
+    "Gelu": "Gelu", "Swish": "Silu", "HardSwish": "Hardswish", "Sigmoid": "Sigmoid",
+}  # fmt: skip
 _CONTAINERS = {"Sequential", "ModuleList", "ModuleDict", "Module"}
 
 
 def name_classes(unit: Unit, classes: list[ClassDef]) -> None:
-    namespace = Namespace(unit.language.reserved)
+    namespace = Namespace(unit.language.reserved | {"Self"})
     classes[-1].name = namespace.claim("Model")
-    wishes = {definition: _class_names(unit, definition) for definition in classes[:-1]}
-    # The class with the most instances has the first claim on a name.
-    for definition in sorted(wishes, key=lambda d: -len(d.instances)):
-        free = [name for name in wishes[definition] if namespace.is_free(name)]
-        definition.name = namespace.claim((free or wishes[definition])[0], "")
+    rivals: dict[str, list[ClassDef]] = defaultdict(list)
+    for definition in classes[:-1]:
+        rivals[_own_name(unit, definition)].append(definition)
+    for own, group in rivals.items():
+        # The plainest class has the first claim on a name.
+        for definition in sorted(group, key=lambda d: len(d.fields)):
+            wishes = list(_wishes(definition, own, [d for d in group if d is not definition]))
+            definition.name = namespace.claim(next(filter(namespace.is_free, wishes), own), "")
 
 
-def _class_names(unit: Unit, definition: ClassDef) -> list[str]:
+def _own_name(unit: Unit, definition: ClassDef) -> str:
     given = unit.model.class_names.get(definition.instances[0].path, "")
-    names = [camel_case(identifier(given, "Block"))] if given and given not in _CONTAINERS else []
-    # The name that most instances go by.
-    path = Counter(_words(instance) for instance in definition.instances).most_common(1)[0][0]
-    own = camel_case(path[-1] if len(path[-1]) > 2 else "block")
-    outer = [camel_case(word) + own for word in reversed(path[:-1]) if word != path[-1]]
-    return [*names, own, *outer[:2], f"{own}Block"]
+    return camel_case(
+        identifier(given, "Block") if given and given not in _CONTAINERS else _path(definition)[-1]
+    )
+
+
+def _wishes(definition: ClassDef, own: str, rivals: list[ClassDef]) -> Iterator[str]:
+    """From the best name to the worst."""
+    if rivals and (summary := _summary(definition)):
+        yield summary
+    is_outer = any(rival in definition.held_classes() and not _summary(rival) for rival in rivals)
+    yield f"{own}Stack" if is_outer else own
+    if own == "Model":
+        yield "Network"
+    shared = {field.name for rival in rivals for field in rival.fields}
+    extra = [field.name for field in definition.fields if field.name not in shared]
+    if 0 < len(extra) < len(definition.fields):
+        yield f"{own}With{camel_case(extra[0])}"
+    yield from (
+        camel_case(word) + own for word in reversed(_path(definition)[-3:-1]) if camel_case(word) != own
+    )
+
+
+def _summary(definition: ClassDef) -> str:
+    """The name of a module that is a short chain of layers and functions, such as ConvRelu."""
+    functions = definition.instances[0].functions
+    steps = functions[0].steps if len(functions) == 1 else []
+    words = [_OPERATOR_WORDS.get(step.op, "") if isinstance(step, Node) else "" for step in steps]
+    if not 0 < len(words) < 4 or not all(words):
+        return ""
+    return "".join(words) if len(words) > 1 else f"{words[0]}Layer"
+
+
+def _path(definition: ClassDef) -> tuple[str, ...]:
+    """The words of the path that most instances go by."""
+    return Counter(_words(instance) for instance in definition.instances).most_common(1)[0][0]
 
 
 def _words(member: Member) -> tuple[str, ...]:
     words: list[str] = []
     for name in member.path:
         if name.isdigit() and words:
-            words[-1] = singular(words[-1])
+            words[-1] = singular(words[-1]) if len(words[-1]) > 2 else "block"
         else:
             words.append(re.sub(r"_?\d+$", "", identifier(name, "block")) or "block")
     return tuple(words)

@@ -20,14 +20,13 @@ from unonnx.emit.code import (
     fingerprint,
     setting,
     statements,
-    subtrees,
     transform,
 )
 from unonnx.emit.context import Unit
 from unonnx.emit.identifiers import Namespace
 from unonnx.emit.methods import write_method
 from unonnx.emit.naming import name_variables
-from unonnx.emit.program import ClassDef, ConstructorArgument, Field, Method, Program
+from unonnx.emit.program import WIDTHS, ClassDef, ConstructorArgument, Field, Method, Program
 from unonnx.ir.types import TensorType, Type
 from unonnx.structure.schedule import post_order
 from unonnx.structure.tree import Member
@@ -41,7 +40,7 @@ def write_program(unit: Unit) -> Program:
     builder = _Classes(unit)
     for height in sorted(levels):
         builder.add_level(levels[height])
-    classes = post_order([unit.layout.classes[unit.tree.root]], _used_classes)
+    classes = post_order([unit.layout.classes[unit.tree.root]], ClassDef.held_classes)
     name_classes(unit, classes)
     reserved = unit.language.reserved | {definition.name for definition in classes}
     for definition in classes:
@@ -59,10 +58,6 @@ def _sort_by_height(member: Member, levels: dict[int, list[Member]]) -> int:
         return height
     levels[height].append(member)
     return height + 1
-
-
-def _used_classes(definition: ClassDef) -> list[ClassDef]:
-    return [tree.text for field in definition.fields for tree in subtrees(field.value) if tree.form == "new"]
 
 
 class _Classes:
@@ -151,19 +146,27 @@ class _Classes:
         for column in columns:
             if len(set(_column(column))) > 1:
                 varying[_column(column)].append(column)
+        # Widths come first, and arguments with a default last.
+        order = sorted(
+            varying,
+            key=lambda k: (_default(varying[k]) is not ..., not varying[k][0][0].name.endswith(WIDTHS)),
+        )
+        varying = {key: varying[key] for key in order}
         namespace = Namespace(self.unit.language.reserved | self.unit.language.reserved_members)
         namespace.taken |= {field.name for field in definition.fields}
         names = {
             key: namespace.claim(_argument_name([c[0].name for c in same])) for key, same in varying.items()
         }
         definition.arguments = {
-            names[k]: ConstructorArgument([s.value for s in same[0]], same[0][0].annotation)
+            names[k]: ConstructorArgument([s.value for s in same[0]], same[0][0].annotation, _default(same))
             for k, same in varying.items()
         }
         for position, instance in enumerate(definition.instances):
             self.layout.classes[instance] = definition
-            own = [(names[key], same[0][position]) for key, same in varying.items()]
-            self.arguments[instance] = [setting(name, s.value, annotation=s.annotation) for name, s in own]
+            own = definition.arguments.items()
+            self.arguments[instance] = [
+                setting(name, a.values[position], a.default, a.annotation) for name, a in own
+            ]
 
         remaining = iter(columns)
         used: list[str] = []
@@ -189,14 +192,22 @@ def _column(settings: Iterable[Setting]) -> tuple[str, ...]:
     return tuple(f"{found.value!r}{found.annotation}" for found in settings)
 
 
+def _default(columns: list[tuple[Setting, ...]]) -> Hashable:
+    """The default of the library argument that this one feeds, if some instance keeps it."""
+    default = columns[0][0].default
+    return default if any(found.value == default for found in columns[0]) else ...
+
+
 def _argument_name(names: list[str]) -> str:
-    """in_channels and out_channels that always agree are `channels`."""
-    endings = {name.rpartition("_")[2] for name in names if "_" in name}
-    return (
-        endings.pop()
-        if len(set(names)) > 1 and len(endings) == 1 and len({n for n in names if "_" in n}) > 1
-        else names[0]
-    )
+    """One layer's out_channels that are the next one's in_channels are `hidden_channels`."""
+    widths = [name for name in names if name.endswith(WIDTHS)]
+    if not widths:
+        return next((name for name in names if name != "size"), "size")
+    sides = {name.partition("_")[0] for name in widths}
+    unit = widths[0].rpartition("_")[2]
+    if not {"in", "out"} <= sides:
+        return widths[0]
+    return f"hidden_{unit}" if widths[0].startswith("out") else unit
 
 
 def _code_key(tree: Expr, numbers: dict[Var, int], settings: list[Setting]) -> Hashable:
@@ -232,4 +243,4 @@ def _method_key(method: Method, settings: list[Setting]) -> Hashable:
 def _type_key(held: Type | None) -> Hashable:
     if held is None or isinstance(held, TensorType):
         return held and (held.dtype, None if held.shape is None else len(held.shape))
-    return type(held), _type_key(held.element)
+    return type(held).__name__, _type_key(held.element)

@@ -68,7 +68,7 @@ class Context:
         self._requests: dict[Any, Var] = {}
         self._values: dict[Value, Expr] = {}
         self._sizes: dict[Dim, Var | tuple[_Sizes, int]] = {}
-        self._examples: dict[DType, Expr] = {}
+        self._examples: dict[DType, list[Value]] = {}  # the first tensor, and the latest ones
 
     # Values in the form that a spelling wants
 
@@ -155,9 +155,20 @@ class Context:
         return self._requests["device"]
 
     def example_of(self, dtype: DType) -> Expr | None:
-        """A tensor at hand that has this dtype, the node's own inputs first."""
-        own = (self._values.get(v) for v in self.node.operands if v.dtype == dtype and not self.is_host(v))
-        return next((code for code in own if code is not None), self._examples.get(dtype))
+        """A tensor at hand that has this dtype: if possible, one that needs a variable anyway."""
+        first, *latest = self._examples.get(dtype) or [None]
+        if first is None:
+            return None
+        named = (v for v in reversed([first, *latest]) if len(v.uses) > 1 or self._is_passed_on(v))
+        chosen = first if self._values[first] in self.parameters else next(named, [first, *latest][-1])
+        own = next(
+            (v for v in self.node.operands if v.dtype == dtype and len(v.uses) > 1 and v in self._values),
+            None,
+        )
+        return self._values[chosen if own is None or self.is_host(own) else own]
+
+    def _is_passed_on(self, value: Value) -> bool:
+        return any(user.scope != self.node.scope for user, _ in value.uses)
 
     def request(self, argument: Argument, parameter: Var) -> Var:
         """A parameter by which the caller passes what this function cannot find out."""
@@ -189,6 +200,10 @@ class Context:
         """A new variable that suits the value. `bind` makes it stand for it."""
         is_counter = value in self.unit.tree.counters
         hints = hints or (("length",) if is_counter else roles.local_hints(value, self.unit.tree.layers))
+        sink, names = self.unit.model.graph.sink, self.unit.model.output_names
+        if self.is_root and value.producer is not None:
+            returned = (roles.output_name(names[at]) for user, at in value.uses if user is sink)
+            hints = (*filter(None, returned), *hints)
         kind: Any = "host" if is_counter else "value"
         return Var(*hints, type=value.type, kind=kind, mutable=mutable, pinned=bool(roles.role(value)))
 
@@ -197,15 +212,22 @@ class Context:
         if isinstance(code, Var) and code.kind == "host":
             self._sizes |= {size: code for size in value.elements or () if isinstance(size, dims.Formula)}
             return
-        if isinstance(code, Var) and not (self._examples.get(value.dtype) in self.parameters or code.mutable):
-            self._examples[value.dtype] = code
+        if isinstance(code, Var) and not code.mutable:
+            earlier = self._examples.get(value.dtype, [])
+            self._examples[value.dtype] = [*earlier[:1], *earlier[1:][-6:], value]
         sizes = _Sizes(code, len(value.shape or ()))
         for axis, size in enumerate(value.shape or ()):
-            if not isinstance(size, int) and size not in self._sizes:
+            if not isinstance(size, int) and not self._is_at_hand(size):
                 self._sizes[size] = (sizes, axis)
                 if not self.body or self.size_statements.get(self.body[-1]) is not sizes:
                     self.add(placeholder := Stmt("sizes"))
                     self.size_statements[placeholder] = sizes
+
+    def _is_at_hand(self, size: dims.Formula) -> bool:
+        """Whether the size is known, or is a plain sum such as `past + seq`."""
+        atoms = [atom for factors, _ in size.terms for atom in factors]
+        is_sum = len(size.terms) == 2 and all(len(factors) < 2 for factors, _ in size.terms)
+        return size in self._sizes or (is_sum and all(dims.from_atom(a) in self._sizes for a in atoms))
 
     @contextmanager
     def block(self) -> Iterator[Block]:
@@ -251,7 +273,7 @@ class Context:
     def _stored(self, value: Value) -> Expr:
         home = self.unit.tree.homes[value]
         if not is_within(home.path, self.module.path):
-            return self.request(value, Var(*roles.parameter_hints(value, False), type=value.type))
+            return self.request(value, Var(*roles.parameter_hints(value), type=value.type))
         return self.language.weight(self.unit.layout.reference(self.module, home), home)
 
     # Writing steps
@@ -338,7 +360,8 @@ class Context:
         sizes, axis = found
         if axis not in sizes.variables:
             name = roles.size_name(recipe, self.unit.named_sizes)
-            sizes.variables[axis] = Var(name or "length", type=INTEGER, kind="host", pinned=bool(name))
+            hints = (name,) if name else roles.axis_names(axis, sizes.rank)
+            sizes.variables[axis] = Var(*hints, type=INTEGER, kind="host", pinned=True)
         return sizes.variables[axis]
 
 

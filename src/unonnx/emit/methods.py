@@ -48,8 +48,10 @@ def write_method(unit: Unit, function: Function) -> Method:
 
 
 def _bind_inputs(c: Context, function: Function) -> None:
-    floats = [v for v in function.inputs if v.dtype.is_float and roles.role(v) != "mask"]
-    main = next((value for value in floats if value.producer is not None), None)
+    floats = [v for v in function.inputs if v.dtype.is_float and not roles.is_mask(v)]
+    main = max(
+        (v for v in floats if v.producer is not None), key=lambda v: min(3, len(v.shape or ())), default=None
+    )
     inputs = function.inputs if c.is_root else sorted(function.inputs, key=lambda value: value is not main)
     for value in inputs:
         if c.is_root:
@@ -58,7 +60,7 @@ def _bind_inputs(c: Context, function: Function) -> None:
             variable = c.variable(value)
         else:
             is_only = value is main or (main is None and floats == [value] and len(inputs) == 1)
-            variable = c.variable(value, *(("x",) if is_only else roles.parameter_hints(value, False)))
+            variable = c.variable(value, *(("x",) if is_only else roles.parameter_hints(value)))
         c.parameters[variable] = value
         c.bind(value, variable)
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from unonnx.emit.code import Block, Expr, Var
+from unonnx.emit.code import Block, Expr, Var, subtrees
 from unonnx.ir.dims import Formula
 from unonnx.ir.graph import Value
 from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
 from unonnx.structure.tree import Member
+
+WIDTHS = ("channels", "features")  # how the names of a layer's sizes end
 
 # What a caller passes: a value, a list of values, a size, a dtype to follow, or its device.
 Argument = Value | list[Value] | Formula | DType | Literal["device"]
@@ -40,8 +43,9 @@ class Field:
 
 
 class ConstructorArgument(NamedTuple):
-    values: list[object]  # one for each instance
+    values: list[Hashable]  # one for each instance
     annotation: str
+    default: Hashable = ...
 
 
 @dataclass(eq=False)
@@ -54,6 +58,9 @@ class ClassDef:
     arguments: dict[str, ConstructorArgument] = field(default_factory=dict)
     kept: list[str] = field(default_factory=list)  # the arguments that methods read
     name: str = ""
+
+    def held_classes(self) -> list[ClassDef]:
+        return [tree.text for field in self.fields for tree in subtrees(field.value) if tree.form == "new"]
 
 
 @dataclass(eq=False)

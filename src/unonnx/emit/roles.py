@@ -34,6 +34,16 @@ _BY_ORIGIN = {
 # A value keeps its role through these.
 _VIEWS = {"Reshape", "Transpose", "Unsqueeze", "Squeeze", "Cast", "Expand", "Identity", "Flatten"}
 _CARRYING = _VIEWS | {"RotaryEmbedding"}
+_OPERATOR_NAMES = {
+    "linear",
+    "add",
+    "mul",
+    "cat",
+    "view",
+    "matmul",
+    "getitem",
+}  # as torch.export calls outputs
+_INVENTED_SIZE = re.compile(r"(s|unk_*|.*DynamicDimension\W*|.*dim_?)\d+")
 _FARTHEST = 4
 
 
@@ -62,13 +72,13 @@ def given_name(value: Value) -> str:
     return snake_case(identifier("_".join(words), "x"))
 
 
-def parameter_hints(value: Value, is_first_float: bool) -> tuple[str, ...]:
+def parameter_hints(value: Value) -> tuple[str, ...]:
     if value.producer is None and value.data is None:
         return (given_name(value), "x")
     if value.data is not None:
         return (snake_case(identifier("".join(named_path(value.name)[-1:]), "weight")),)
-    if is_first_float and role(value) != "mask":
-        return ("x",)
+    if is_mask(value):
+        return ("mask", "other_mask")
     if all(user.op == "Add" for user, _ in _some_uses(value)) or _is_residual(value):
         return (_later_role(value) or _origin(value, ("cos", "sin", "mask")) or "residual", "other")
     return tuple(name for name in local_hints(value, {}) if name != "x")
@@ -77,6 +87,24 @@ def parameter_hints(value: Value, is_first_float: bool) -> tuple[str, ...]:
 def _is_residual(value: Value) -> bool:
     return value.dtype.is_float and any(
         user.op == "Add" and user.output.shape == value.shape for user, _ in _some_uses(value)
+    )
+
+
+def is_mask(value: Value) -> bool:
+    """Whether a value holds truth values, in whatever dtype."""
+    for _ in range(_FARTHEST):
+        if value.dtype == DType.BOOL or value.producer is None or value.producer.op not in _VIEWS:
+            break
+        value = value.producer.operands[0]
+    return value.dtype == DType.BOOL or role(value) == "mask"
+
+
+def output_name(name: str) -> str:
+    """The name of one of the model's outputs, if the author chose it."""
+    return (
+        snake_case(name)
+        if re.fullmatch("[A-Za-z][A-Za-z_]{2,30}", name) and name not in _OPERATOR_NAMES
+        else ""
     )
 
 
@@ -90,8 +118,9 @@ def local_hints(value: Value, layers: Mapping[Node, Member]) -> tuple[str, ...]:
         names += [_origin(value), "indices"]
     else:
         layer = layers.get(value.producer) if value.producer else None
-        from_layer = re.sub(r"_?(proj|\d+)$", "", snake_case(identifier(layer.name, "y"))) if layer else ""
-        names += ["x", from_layer if len(from_layer) > 1 else "", "y", _origin(value), "z", "hidden"]
+        projection = re.fullmatch(r"([a-z]{2,})_proj", layer.name) if layer else None
+        names += ["mask"] if is_mask(value) else ["x", projection[1] if projection else "", "y"]
+        names += [_origin(value), "z", "h", "u", "v", "w", "t"]
     return tuple(dict.fromkeys(filter(None, names)))
 
 
@@ -114,5 +143,11 @@ def size_name(size: Dim, given: set[str]) -> str:
     """The author's name for a size, if it has one."""
     names = dims.symbols(size)
     if len(names) == 1 and (name := next(iter(names))) in given and size == dims.symbol(name):
-        return snake_case(identifier(name, "size"))
+        return "" if _INVENTED_SIZE.fullmatch(name) else snake_case(identifier(name, "size"))
     return ""
+
+
+def axis_names(axis: int, rank: int) -> tuple[str, ...]:
+    if rank > 3 and axis > rank - 3:
+        return ("height", "rows") if axis == rank - 2 else ("width", "columns")
+    return ("batch", "count") if axis == 0 and rank > 2 else ("length", "size", "count")

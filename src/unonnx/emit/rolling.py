@@ -70,6 +70,8 @@ def _roll_block(c: Context, body: Block, block: Block) -> None:
             if run is not None and (best is None or run.length > best.length):
                 best = run
             repeat = following[repeat]
+        if best is not None and _is_better_later(lines, start, best):
+            best = None
         loop = None if best is None else _Loop(c, best, reads).write()
         if best is not None and loop is None and len(best.holes) > 3:
             declined[len(best.first)] = start + best.length
@@ -83,6 +85,13 @@ def _roll_block(c: Context, body: Block, block: Block) -> None:
     block[:] = rolled
     if renames:
         substitute(block, renames.get)
+
+
+def _is_better_later(lines: list[_Line], start: int, run: _Run) -> bool:
+    """Whether as many rounds, begun a little later, carry fewer values."""
+    period = len(run.first)
+    later = (_Run.find(lines, start + shift, period) for shift in range(1, min(period, _PERIODS_TRIED)))
+    return run.carried > 1 and any(r and r.length == run.length and r.carried < run.carried for r in later)
 
 
 def _line(statement: Stmt, shapes: dict[Hashable, int]) -> _Line:
@@ -127,6 +136,10 @@ class _Run:
     @property
     def length(self) -> int:
         return len(self.first) * len(self.holes)
+
+    @property
+    def carried(self) -> int:
+        return len({position for link, position in self.links if link == "carried"})
 
     @staticmethod
     def find(lines: list[_Line], start: int, period: int) -> _Run | None:
@@ -212,7 +225,12 @@ class _Loop:
         after: Block = []
         taken = {position for positions in collected.values() for position in positions}
         for positions in collected.values():
-            held = Var("outputs", type=SequenceType(locals_[positions[0]].type or UNKNOWN), mutable=True)
+            is_cache = any("key" in locals_[position].hints for position in positions)
+            held = Var(
+                "cache" if is_cache else "outputs",
+                type=SequenceType(locals_[positions[0]].type or UNKNOWN),
+                mutable=True,
+            )
             self.before.append(assign(held, language.new_list([])))
             body += language.extend(held, [locals_[position] for position in positions])
             items = self.c.unpacked[held] = [

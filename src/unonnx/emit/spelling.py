@@ -72,7 +72,9 @@ class Spelling:
 
     @staticmethod
     def of(function: Callable[..., Any], ignores: str) -> Spelling:
-        inputs, attributes, open_ended = [], [], False
+        inputs: list[Parameter] = []
+        attributes: list[Parameter] = []
+        open_ended = False
         for given in list(inspect.signature(function).parameters.values())[1:]:
             text = given.annotation if isinstance(given.annotation, str) else _text_of(given.annotation)
             optional = text.endswith(" | None")

@@ -51,7 +51,7 @@ def _is_one_number(value: Value) -> bool:
 
 def localize_sizes(model: Model) -> None:
     """Cut each use of a size loose from the tensor where the size first appears, if it can be."""
-    given = {d for value in model.graph.inputs for d in value.shape or () if not isinstance(d, int)}
+    given: set[Dim] = {d for value in model.graph.inputs for d in value.shape or () if not isinstance(d, int)}
     _localize(model, model.graph, given, {})
 
 

@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Iterable
 from unonnx.ir.graph import Node, Scope, Value
 from unonnx.ir.paths import common_scope, named_path
 
+Anchors = dict[Node, tuple[Scope, int]]  # a layer's scope, and how many steps away it is
+
 
 def weights_of(node: Node) -> list[Value]:
     return [value for value in node.operands if value.trainable]
@@ -27,8 +29,7 @@ def scopes_from_keys(nodes: list[Node]) -> None:
         return
     for node in weighted:
         node.scope = node.scope or key_of(node)
-    before = _nearest_anchors(nodes, lambda node: (value.producer for value in node.reads()))
-    after = _nearest_anchors(nodes[::-1], lambda node: (user for v in node.outputs for user in v.users))
+    before, after = anchors_around(nodes)
 
     # The first and the last item of a list have no neighbour to show where they end, so they
     # follow the other items.
@@ -41,17 +42,22 @@ def scopes_from_keys(nodes: list[Node]) -> None:
         anchor, distance = after.get(node, before[node]) if weights_of(node) else before[node]
         depth = len(common_scope([before[node][0], after.get(node, ((), 0))[0]]))
         depth += depth < len(anchor) - 1 and anchor[depth].isdigit()
-        place = (tuple("#" if name.isdigit() else name for name in anchor), distance, node.op)
+        place: Hashable = (tuple("#" if name.isdigit() else name for name in anchor), distance, node.op)
         depths[place] = max(depths[place], depth)
         guesses.append((node, anchor, place))
     for node, anchor, place in guesses:
         node.scope = anchor[: depths[place]]
 
 
-def _nearest_anchors(
-    nodes: list[Node], neighbours: Callable[[Node], Iterable[Node | None]]
-) -> dict[Node, tuple[Scope, int]]:
-    """For each node, the scope of the last layer that leads to it, and how many steps away it is."""
+def anchors_around(nodes: list[Node]) -> tuple[Anchors, Anchors]:
+    """For each node, the nearest layer that leads to it, and the nearest that it leads to."""
+    return (
+        _nearest_anchors(nodes, lambda node: (value.producer for value in node.reads())),
+        _nearest_anchors(nodes[::-1], lambda node: (user for v in node.outputs for user in v.users)),
+    )
+
+
+def _nearest_anchors(nodes: list[Node], neighbours: Callable[[Node], Iterable[Node | None]]) -> Anchors:
     nearest: dict[Node, tuple[int, int]] = {}
     for position, node in enumerate(nodes):
         if node.scope and weights_of(node):

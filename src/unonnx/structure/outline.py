@@ -112,8 +112,11 @@ class _Outliner:
 
     def _function(self, module: Member, nodes: list[Node], results: list[Value]) -> Function:
         # What the module computes last is its main result, and comes first.
-        function = Function(module, [], [results[-1], *sorted(results[:-1], key=_output_position)])
-        function.steps = self._steps(nodes, results, module)
+        last = results[-1].producer
+        function = Function(
+            module, [], sorted(results, key=lambda v: (v.producer is not last, _output_position(v)))
+        )
+        function.steps = self._steps(nodes, function.outputs, module)
         made = {value for node in nodes for value in node.outputs}
         read = (value for step in function.steps for value in self._inputs(step))
         function.inputs = [value for value in dict.fromkeys(read) if value not in made]

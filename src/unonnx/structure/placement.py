@@ -10,6 +10,7 @@ import numpy as np
 
 from unonnx.ir.graph import Model, Node, Scope, Value
 from unonnx.ir.paths import common_scope, is_within, named_path
+from unonnx.ir.signatures import LINEAR
 from unonnx.structure.tree import Layer, Member, Needs, Stored, Tree
 
 Probe = Callable[[Node, bool], Needs | None]  # the flag allows layers
@@ -40,13 +41,26 @@ def is_learned(value: Value) -> bool:
         names[position] if position < len(names := node.signature.inputs) else ""
         for node, position in value.uses
     ]
-    if all(role in _NOT_LEARNED for role in roles):
+    if all(role in _NOT_LEARNED for role in roles) or all(map(_makes_angles, value.users)):
         return False
     if value.data.size <= _LARGEST_MASK and all(node.op in ("Add", "Where", "Slice") for node in value.users):
         return not (
             value.data.size and np.min(value.data.load().astype(np.float32)) < -1e30
         )  # an additive mask
     return True
+
+
+def _makes_angles(node: Node) -> bool:
+    """Whether the node multiplies positions by a table of frequencies, for a sine or a cosine."""
+    if node.op not in ("Mul", "MatMul", LINEAR):
+        return False
+    source = next((value for value in node.operands if value.data is None), node.operands[0])
+    while source.producer is not None and source.producer.op in _PLUMBING and source.dtype.is_float:
+        source = source.producer.operands[0]
+    users = node.output.users
+    while users and users[0].op in _PLUMBING:
+        users = users[0].output.users
+    return source.dtype.is_integer and any(user.op in ("Sin", "Cos") for user in users)
 
 
 def place(model: Model, tree: Tree, probe: Probe, *, flat: bool) -> None:
@@ -114,7 +128,7 @@ class _Placer:
             node.scope = common_scope([node.scope, member.path[:-1]])
 
     def _layer_path(self, layer: Layer, scope: Scope, tied: bool) -> Scope:
-        paths = [named_path(w.source.name) for w in layer.weights.values() if w.source is not None]
+        paths = [self._key(w.source, 1) for w in layer.weights.values() if w.source is not None]
         owners = [path[:-1] for path in paths if len(path) > 1]
         alone = len(self.stored[scope]) == 1 and not self.inner[scope]
         candidates = [owner for owner in owners if is_within(owner, scope) and (owner != scope or alone)]
@@ -133,7 +147,7 @@ class _Placer:
 
     def place_weight(self, value: Value, users: list[Node]) -> None:
         assert value.data is not None
-        scope, path = common_scope(node.scope for node in users), named_path(value.name)
+        scope, path = common_scope(node.scope for node in users), self._key(value, 0)
         learned = is_learned(value)
         related = is_within(scope, path[:-1]) or is_within(path[:-1], scope)
         if not (len(path) > 1 and related and self._is_free(path)):
@@ -144,6 +158,13 @@ class _Placer:
             path = (*owner.path, owner.free_name(name))
         member = self.tree.homes[value] = self.tree.root.at(path)
         member.weight = Stored(value.data, value, learned)
+
+    def _key(self, weight: Value, kept: int) -> Scope:
+        """The path in a weight's name. In a flat model all but its last `kept` parts are one."""
+        path = named_path(weight.name)
+        if not self.flat or len(path) <= kept + 1:
+            return path
+        return ("_".join(path[: len(path) - kept]), *path[len(path) - kept :])
 
     def _is_free(self, path: Scope) -> bool:
         member = self.tree.root

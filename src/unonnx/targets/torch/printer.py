@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from itertools import takewhile
 from typing import ClassVar
 
-from unonnx.emit.code import Block, Expr, Stmt, Var
+from unonnx.emit.code import Block, Expr, Stmt, Var, expr
 from unonnx.emit.printer import ATOM, Printed, Printer
-from unonnx.emit.program import ClassDef, Method
+from unonnx.emit.program import WIDTHS, ClassDef, ConstructorArgument, Method
 from unonnx.ir.types import DType, MapType, OptionalType, SequenceType, Type
 
 _LEVELS = [
@@ -49,7 +48,7 @@ class PythonPrinter(Printer):
     def class_lines(self, definition: ClassDef, docstring: list[str]) -> list[str]:
         lines: list[str] = []
         if definition.fields or definition.arguments:
-            arguments = "".join(f", {n}: {self._argument_type(definition, n)}" for n in definition.arguments)
+            arguments = "".join(f", {n}: {self._declaration(a)}" for n, a in definition.arguments.items())
             self._in_constructor = True
             body = [f"self.{name} = {name}" for name in definition.kept]
             body += [f"self.{field.name} = {self.text(field.value)}" for field in definition.fields]
@@ -59,10 +58,9 @@ class PythonPrinter(Printer):
             lines += self._method_lines(method, docstring)
         return [f"class {definition.name}(nn.Module):", *_indented(lines)]
 
-    def _argument_type(self, definition: ClassDef, name: str) -> str:
-        return " | ".join(
-            sorted({_literal_type(value) for value in definition.arguments[name].values}, key=len)
-        )
+    def _declaration(self, argument: ConstructorArgument) -> str:
+        types = " | ".join(sorted(dict.fromkeys(map(_literal_type, argument.values)), key=len))
+        return types if argument.default is ... else f"{types} = {self.text(expr(argument.default))}"
 
     def _method_lines(self, method: Method, docstring: list[str]) -> list[str]:
         self.names = method.names
@@ -153,10 +151,15 @@ class PythonPrinter(Printer):
         return tree.text if self._in_constructor else f"self.{tree.text}", ATOM
 
     def _new(self, tree: Expr) -> Printed:
-        pairs = list(zip(tree.text.arguments, map(self.text, tree.parts), strict=True))
-        # Sizes speak for themselves in first place; anything else is named.
-        plain = len(list(takewhile(lambda pair: pair[0].endswith(("channels", "features")), pairs[:2])))
-        texts = [text for _, text in pairs[:plain]] + [f"{name}={text}" for name, text in pairs[plain:]]
+        texts: list[str] = []
+        for position, ((name, argument), part) in enumerate(
+            zip(tree.text.arguments.items(), tree.parts, strict=True)
+        ):
+            if part.form == "setting" and part.text.value == argument.default:
+                continue
+            # Widths speak for themselves in first place; anything else is named.
+            is_plain = name.endswith(WIDTHS) and position == len(texts) and "=" not in "".join(texts)
+            texts.append(self.text(part) if is_plain else f"{name}={self.text(part)}")
         return f"{tree.text.name}({', '.join(texts)})", ATOM
 
     def _members(self, tree: Expr) -> Printed:

@@ -1,0 +1,122 @@
+"""Moving nodes to the module in which an author would have had them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from itertools import islice
+
+from unonnx.ir.graph import Graph, Node, Scope, Value
+from unonnx.ir.paths import common_scope, is_within
+from unonnx.structure.host import DIM
+from unonnx.structure.key_scopes import anchors_around, weights_of
+
+# Cheap, and often merged with an equal node of a sibling module.
+_REPEATABLE = {"ConstantOfShape", "Relu", "LeakyRelu", "Swish", "Gelu", "Mish"}
+
+
+def nest(graph: Graph) -> None:
+    """Keep each node with a subgraph at or above everything inside it."""
+    for node in graph.nodes:
+        for subgraph in node.subgraphs:
+            nest(subgraph)
+            inner = [n.scope for n in subgraph.nodes if n.scope or n.subgraphs or _reads_weight(n)]
+            node.scope = common_scope([node.scope, *inner])
+
+
+def _reads_weight(node: Node) -> bool:
+    return any(value.trainable for value in node.reads())
+
+
+def _prefixes(scope: Scope) -> set[Scope]:
+    return {scope[:depth] for depth in range(1, len(scope) + 1)}
+
+
+def adopt_strays(nodes: list[Node]) -> None:
+    """Put a node that runs between two layers of one module into that module.
+
+    Exporters and optimizers drop the scope of nodes that they make. `nodes` is in running order.
+    """
+    uses = Counter(weight for node in nodes for weight in weights_of(node))
+    weighted: set[Scope] = set()
+    called_twice: set[Scope] = set()
+    for node in nodes:
+        for weight in weights_of(node):
+            weighted |= _prefixes(node.scope)
+            if uses[weight] > 1 and sum(user.scope == node.scope for user, _ in islice(weight.uses, 64)) > 1:
+                called_twice |= _prefixes(node.scope)
+    before, after = anchors_around(nodes)
+    for node in nodes:
+        if node in before and node in after and not weights_of(node) and not node.subgraphs:
+            home = common_scope([before[node][0], after[node][0]])
+            own = max(_prefixes(node.scope) & weighted, key=len, default=())
+            if len(home) > len(own) and is_within(home, own) and home not in called_twice:
+                node.scope = home
+
+
+def unshare(graph: Graph) -> None:
+    """Give each module its own copy of a cheap node that only exists to serve several of them."""
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        nodes.append(node)
+        scopes = {_module_of(user) for user in node.output.users} if node.op in _REPEATABLE else set()
+        is_shared = len(scopes) > 1 and all(len(scope) > len(node.scope) for scope in scopes)
+        if not is_shared or node.scope != common_scope(scopes) or not _reads_source_too(node):
+            continue
+        copies: dict[Scope, Node] = {}
+        for user, position in list(node.output.uses):
+            if (scope := _module_of(user)) not in copies:
+                copies[scope] = Node(
+                    node.op,
+                    node.inputs,
+                    [Value(type=node.output.type)],
+                    node.attributes,
+                    name=node.name,
+                    scope=scope,
+                )
+            user.set_input(position, copies[scope].output)
+        node.detach()
+        nodes[-1:] = copies.values()
+    graph.nodes = nodes
+
+
+def _module_of(node: Node) -> Scope:
+    """The node's scope, less the name of the layer that it is."""
+    if not weights_of(node):
+        return node.scope
+    return node.scope[: -2 if node.scope[-1:] and node.scope[-1].isdigit() else -1]
+
+
+def _reads_source_too(node: Node) -> bool:
+    """Whether the modules that use the node could make it from what they are passed anyway."""
+    source = node.operands[0]
+    return node.op == "ConstantOfShape" or len(source.uses) > 1
+
+
+def hoist_shared(graph: Graph, host: set[Value]) -> None:
+    """Move what one item of a list computes for others too, without its weights, out of the list.
+
+    Exporters leave a mask in the first layer that needs it.
+    """
+    tainted: dict[Value, set[Scope]] = defaultdict(set)  # the scopes whose own weights a value depends on
+    weighted: set[Scope] = set()
+    for node in graph.nodes:
+        prefixes = _prefixes(node.scope)
+        if not _reads_weight(node):
+            prefixes &= set().union(*(tainted[value] for value in node.reads()))
+        weighted |= prefixes
+        for value in node.outputs:
+            tainted[value] = prefixes
+
+    users: dict[Value, list[Node]] = defaultdict(list)
+    for node in reversed(graph.nodes):
+        scopes = [user.scope for value in node.outputs for user in users[value]]
+        if scopes and node.output in host:
+            node.scope = common_scope(scopes)
+        elif scopes and node.op != DIM:
+            target = common_scope([node.scope, *scopes])
+            left = (node.scope[: depth + 1] for depth in range(len(target), len(node.scope)))
+            item = next((scope for scope in left if scope[-1][-1:].isdigit()), None)
+            if item in weighted and item not in tainted[node.output]:
+                node.scope = target
+        for value in node.reads():
+            users[value].append(node)
