@@ -80,6 +80,16 @@ declare(LINEAR, "x weight bias")
 ATTENTION = "unonnx.ScaledDotProductAttention"
 declare(ATTENTION, "query key value mask", scale=None, is_causal=0, grouped=0)
 
+# Stacked layers of a standard `cell` (RNN, GRU with linear_before_reset, or LSTM), each with ONNX's W, R
+# and B (or None) in `weights`. x is [steps, batch, features], and y is [steps, batch, directions * hidden],
+# or both have the batch first. The states, given and returned, are [layers * directions, batch, hidden].
+RECURRENT = "unonnx.Recurrent"
+declare(RECURRENT, "x lengths initial_h initial_c weights*", cell="LSTM", batch_first=0, relu=0)
+
+# The two halves of the last axis, exchanged.
+SWAP_HALVES = "unonnx.SwapHalves"
+declare(SWAP_HALVES, "x")
+
 # A scalar or a vector of integers that are formulas over dims. A symbol in `formulas` is a dim of
 # the model's inputs, unless `reads[i]` is (symbol, axis): then it is that axis of input i.
 SIZES = "unonnx.Sizes"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from unonnx.errors import UnsupportedError
@@ -81,6 +81,18 @@ def overhang(window: Sliding) -> Shape:
         dims.maximum(dims.minimum(stride - 1, span - 1 - after), -1)
         for stride, span, after in zip(window.strides, window.spans, window.after, strict=True)
     )
+
+
+def rounds_up(pool: Node) -> bool:
+    return bool(pool.attribute("ceil_mode")) and not pool.attribute("auto_pad").startswith("SAME")
+
+
+def whole_window(pool: Node) -> Sliding:
+    """The window with pads that take in what `ceil_mode` lets it hang over."""
+    window = sliding(pool)
+    if not rounds_up(pool):
+        return window
+    return replace(window, after=tuple(a + b for a, b in zip(window.after, overhang(window), strict=True)))
 
 
 def _explicit(node: Node, kernel: Shape | None) -> Sliding:

@@ -20,6 +20,7 @@ from unonnx.passes.match import SIMPLIFY, TIDY
 GROWTH_LIMIT = 64
 # Fills and ranges are stored only while they could be a shape or a list of axes.
 _GENERATED_LIMIT = 8
+_DUPLICATED_LIMIT = 1024
 _GENERATORS = ("ConstantOfShape", "Expand", "Range")
 _FOLDED_TYPES = {DType.BOOL, DType.FLOAT16, DType.FLOAT32, DType.FLOAT64} | {
     DType[f"{sign}INT{bits}"] for sign in ("", "U") for bits in (8, 16, 32, 64)
@@ -130,6 +131,11 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 }
 
 
+def evaluate(node: Node, *arrays: Array | None) -> Array:
+    """The one output of a node that can be folded, given its inputs."""
+    return np.asarray(_FOLDS[node.op](node, *arrays))
+
+
 def _cuts(split: Node) -> Array:
     return np.cumsum(
         np.array([part.tensor.dims[split.attribute("axis")] for part in split.outputs[:-1]], int)
@@ -176,5 +182,6 @@ def _is_worth_storing(node: Node) -> bool:
     if node.op == "Cast" and node.operands[0].dtype in (DType.INT8, DType.UINT8):
         return size == 1  # quantized weights stay quantized
     # A large input that something else needs too would be stored twice.
-    freed = sum(value.data.size for value in node.operands if value.data and len(value.uses) == 1)
+    given = [(value.data.size, len(value.uses)) for value in node.operands if value.data]
+    freed = sum(count for count, uses in given if uses == 1 or count <= _DUPLICATED_LIMIT)
     return size <= max(GROWTH_LIMIT, freed)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from unonnx.emit.spelling import HostList, Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.ir.dims import provably_le
 from unonnx.ir.types import DType
-from unonnx.passes.sliding import Ints, Sliding, overhang, sliding
+from unonnx.passes.sliding import Ints, Sliding, rounds_up, sliding, whole_window
 from unonnx.targets.torch.ops.convolution import GEOMETRY, keywords, pad_list, padded
 from unonnx.targets.torch.syntax import F, construct, nn, one_or_all, ops, spell, torch, unless
 
@@ -37,25 +36,13 @@ def _native_pads(window: Sliding) -> Ints | None:
     return pads if fits and window.rank <= 3 else None
 
 
-def _rounds_up(c: Context) -> bool:
-    return bool(c.node.attribute("ceil_mode")) and not c.node.attribute("auto_pad").startswith("SAME")
-
-
-def _whole_window(c: Context) -> Sliding:
-    """The window with pads that take in what `ceil_mode` lets it hang over."""
-    window = sliding(c.node)
-    if not _rounds_up(c):
-        return window
-    return replace(window, after=tuple(a + b for a, b in zip(window.after, overhang(window), strict=True)))
-
-
 def _geometry(window: Sliding) -> tuple[Ints, Ints, Ints]:
     return window.kernel, window.strides, window.dilations
 
 
 @spell("MaxPool", ignores=f"{GEOMETRY} ceil_mode")
 def max_pool(c: Context, x: Tensor, *, storage_order: int) -> Any:
-    window, whole, dtype = sliding(c.node), _whole_window(c), x.type.dtype
+    window, whole, dtype = sliding(c.node), whole_window(c.node), x.type.dtype
     if any(indices.uses for indices in c.node.outputs[1:]):
         pads = pad_list(c, whole.before, whole.after)
         order = unless(False, bool(storage_order))
@@ -65,7 +52,7 @@ def max_pool(c: Context, x: Tensor, *, storage_order: int) -> Any:
         options = {
             "padding": (one_or_all(even), 0),
             "dilation": dilation,
-            "ceil_mode": (_rounds_up(c), False),
+            "ceil_mode": (rounds_up(c.node), False),
         }
         return _call(c, "Max", x, window, **options)
     source = padded(c, x, whole, -torch.inf if dtype.is_float else int(np.iinfo(dtype.numpy).min))
@@ -76,16 +63,16 @@ def max_pool(c: Context, x: Tensor, *, storage_order: int) -> Any:
 
 @spell("AveragePool", ignores=f"{GEOMETRY} ceil_mode")
 def average_pool(c: Context, x: Tensor, *, count_include_pad: int) -> Expr:
-    window, whole = sliding(c.node), _whole_window(c)
+    window, whole = sliding(c.node), whole_window(c.node)
     # In three dimensions torch has no half precision, and wants the kernel to fit without the pads.
     is_native = set(window.dilations) == {1} and (
         window.rank < 3 or (window.rank == 3 and x.type.dtype in (DType.FLOAT32, DType.FLOAT64))
     )
     pads = _native_pads(window) if is_native else None
-    if pads and window.rank == 3 and (any(pads) or _rounds_up(c)):
+    if pads and window.rank == 3 and (any(pads) or rounds_up(c.node)):
         pads = pads if all(map(provably_le, window.kernel, x.type.dims[2:])) else None
     if pads:
-        options = {"padding": (one_or_all(pads), 0), "ceil_mode": (_rounds_up(c), False)}
+        options = {"padding": (one_or_all(pads), 0), "ceil_mode": (rounds_up(c.node), False)}
         counted = bool(count_include_pad) or not any(pads)
         return _call(c, "Avg", x, window, **options, count_include_pad=(counted, True))
     if not count_include_pad:
@@ -99,7 +86,7 @@ def average_pool(c: Context, x: Tensor, *, count_include_pad: int) -> Expr:
 @spell("LpPool", ignores=f"{GEOMETRY} ceil_mode")
 def lp_pool(c: Context, x: Tensor, *, p: int) -> Expr:
     # torch's own takes no absolute value, and miscounts a window that hangs over the end.
-    window = _whole_window(c)
+    window = whole_window(c.node)
     return torch.linalg.vector_norm(ops.patches(padded(c, x, window), *_geometry(window)), p, dim=-1)
 
 
