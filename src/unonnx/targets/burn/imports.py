@@ -33,6 +33,8 @@ def without_comments(source: str) -> str:
 def use_lines(source: str, *, has_std: bool) -> list[str]:
     # A type, or a module that a path starts with, or a macro.
     names = set(re.findall(r"(?<![\w])(?<!::)([A-Z]\w*|[a-z]\w*(?=::[a-z]|!\[))", without_comments(source)))
+    if ".load_from(" in source:
+        names.add("ModuleSnapshot")  # the trait that has the method
     lines = ["use burn::prelude::*;"] if names & PRELUDE else []
     if not has_std:
         lines += [f"use alloc::{path};" for path in ("vec", "vec::Vec") if path.rpartition(":")[2] in names]

@@ -30,6 +30,7 @@ from unonnx.emit.spelling import Scalar, Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Value
 from unonnx.ir.types import DType, TensorType
+from unonnx.passes.facts import made_by
 from unonnx.structure.tree import Member, Stored
 from unonnx.targets.burn import syntax as rust
 from unonnx.targets.burn.imports import PATHS, PRELUDE
@@ -56,7 +57,8 @@ class Rust(Language):
         return snake_case(identifier)
 
     def check(self, value: Value) -> None:
-        rust.type_text(value.type)
+        if not is_untyped(value):
+            rust.type_text(value.type)
 
     def inlines(self, constant: Value) -> bool:
         assert constant.data is not None
@@ -161,11 +163,16 @@ def typed(type_name: str, constructor: Expr) -> Expr:
     return Expr("typed", type_name, [constructor])
 
 
+def is_untyped(value: Value) -> bool:
+    """Whether it is a new, empty sequence, whose type Rust must infer from its later use."""
+    return made_by(value, "SequenceEmpty") is not None
+
+
 def zipped(sources: Sequence[Expr]) -> Expr:
     """The items of all sources in step, as pairs nested to the left."""
     first = sources[0]
     if len(sources) > 1:
-        first = first.parts[0].iter() if first.form == "unary" else first.into_iter()
+        first = first.parts[0].iter() if (first.form, first.text) == ("unary", "&") else first.into_iter()
     for source in sources[1:]:
         first = first.zip(source)
     return first

@@ -9,7 +9,10 @@ pub fn buffer<const D: usize>(shape: [usize; D], options: (&Device, DType)) -> P
 }
 
 /// Stored integers.
-pub fn int_buffer<const D: usize>(shape: [usize; D], options: (&Device, DType)) -> Param<Tensor<D, Int>> {
+pub fn int_buffer<const D: usize>(
+    shape: [usize; D],
+    options: (&Device, DType),
+) -> Param<Tensor<D, Int>> {
     Param::initialized(ParamId::new(), Tensor::zeros(shape, options))
 }
 

@@ -1,0 +1,54 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+from unonnx.emit.code import Expr, name
+from unonnx.emit.context import Context
+from unonnx.emit.spelling import Tensor
+from unonnx.ir.signatures import ATTENTION
+from unonnx.ir.types import DType
+from unonnx.passes.facts import fits_into
+from unonnx.targets.burn.layers import require_float
+from unonnx.targets.burn.syntax import generic, module, negate, ops, option, ref, spell, struct, with_rank
+
+
+@spell(ATTENTION)
+def attention(
+    c: Context,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    *,
+    scale: float | None,
+    is_causal: int,
+    grouped: int,
+) -> Expr:
+    """Burn's own kernel takes four axes, broadcasts only the mask, and aligns a causal one bottom-right."""
+    require_float(query)
+    outer, length = query.type.dims[:-2], query.type.dims[-2]
+    compared = -3 if grouped else -2
+    is_native = len(outer) <= 2 and all(
+        x.type.dims[:compared] == query.type.dims[:compared] for x in (key, value)
+    )
+    is_native = is_native and (mask is None or len(outer) == 2 or fits_into(mask.type.dims[:-2], outer))
+    rank = 4 if is_native else query.type.rank
+    q, k, v = (with_rank(x, rank) for x in (query, key, value))
+    if grouped:
+        k, v = (ops.repeat_heads(x, c.dim(outer[-1])) for x in (k, v))
+
+    is_bool = mask is not None and mask.type.dtype == DType.BOOL
+    hidden = negate(with_rank(mask, rank)) if mask is not None and is_bool else None
+    bias = with_rank(mask, rank) if mask is not None and not is_bool else None
+    if is_causal and not (is_native and length == key.type.dims[-2]):
+        q, k = c.let(q, "query"), c.let(k, "key")
+        hidden, is_causal = ops.future_keys(ref(q), ref(k)), 0
+    if not is_native:
+        return ops.attention(q, k, v, option(hidden), option(bias), option(scale))
+    options = name("Default").default()
+    if scale is not None or is_causal:
+        options = struct(
+            "AttentionModuleOptions", scale=option(scale), softcap=option(None), is_causal=bool(is_causal)
+        )
+    y = module.attention(q, k, v, option(hidden), option(bias), options)
+    return y if len(outer) == 2 else generic(y.squeeze_dim, 3)(0)

@@ -1,0 +1,108 @@
+"""Pools. Burn has them for floats over one or two axes, and a helper slides along any others."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from unonnx.emit.code import Code, Expr, attribute, name
+from unonnx.emit.context import Context
+from unonnx.emit.spelling import Tensor
+from unonnx.errors import UnsupportedError
+from unonnx.ir.dims import product, provably_le
+from unonnx.passes.facts import static
+from unonnx.passes.sliding import Sliding, rounds_up, sliding, whole_window
+from unonnx.targets.burn.layers import require_float, with_options
+from unonnx.targets.burn.ops.convolution import GEOMETRY, pad_pairs, padded, per_axis
+from unonnx.targets.burn.syntax import module, ops, option_of, ref, spell
+
+_IGNORED = f"{GEOMETRY} ceil_mode"
+
+
+def _native(c: Context, kind: str, x: Tensor, window: Sliding, **more: Code) -> Expr:
+    require_float(x)
+    pads = window.even_pads
+    if (
+        window.rank > 2
+        or pads is None
+        or any(pad >= span for pad, span in zip(pads, window.spans, strict=True))
+    ):
+        raise UnsupportedError("it does not fit Burn's pools")
+    options = with_options(
+        name(f"{kind}PoolOptions").new(per_axis("kernel_size", window.kernel)),
+        **({} if window.strides == window.kernel else {"stride": per_axis("stride", window.strides)}),
+        padding=per_axis("padding", pads, 0),
+        **more,
+        ceil_mode=option_of("ceil_mode", rounds_up(c.node), False),
+    )
+    return attribute(module, f"{kind.lower()}_pool{window.rank}d")(x, options)
+
+
+def _axes(window: Sliding) -> list[tuple[int, int, int]]:
+    return list(zip(window.kernel, window.strides, window.dilations, strict=True))
+
+
+@spell("MaxPool", ignores=f"{_IGNORED} storage_order")
+def max_pool(c: Context, x: Tensor) -> Expr:
+    window = sliding(c.node)
+    return _native(c, "Max", x, window, dilation=per_axis("dilation", window.dilations, 1))
+
+
+@spell("MaxPool", ignores=_IGNORED)
+def any_max_pool(c: Context, x: Tensor, *, storage_order: int) -> Any:
+    window, dtype = whole_window(c.node), x.type.dtype
+    lowest = -math.inf if dtype.is_float else float(np.iinfo(dtype.numpy).min)
+    source = padded(c, x, window, lowest)
+    if not any(indices.uses for indices in c.node.outputs[1:]):
+        return ops.window_max(source, _axes(window))
+    places = ops.element_places(x, bool(storage_order), pad_pairs(c, window.before, window.after))
+    return c.unpack(ops.window_argmax(source, places, _axes(window)))
+
+
+@spell("AveragePool", ignores=_IGNORED)
+def average_pool(c: Context, x: Tensor, *, count_include_pad: int) -> Expr:
+    window = sliding(c.node)
+    if set(window.dilations) != {1}:
+        raise UnsupportedError("Burn's average pool has no dilation")
+    is_counted = bool(count_include_pad) or not any(static(window.before) or ())
+    return _native(c, "Avg", x, window, count_include_pad=option_of("count_include_pad", is_counted, True))
+
+
+@spell("AveragePool", ignores=_IGNORED)
+def any_average_pool(c: Context, x: Tensor, *, count_include_pad: int) -> Expr:
+    require_float(x)
+    window, whole = sliding(c.node), whole_window(c.node)
+    if not count_include_pad:
+        return ops.window_mean(x, _axes(window), pad_pairs(c, whole.before, whole.after))
+    beyond = tuple(a - b for a, b in zip(whole.after, window.after, strict=True))
+    if not all(provably_le(0, pad) for pad in beyond):
+        window, beyond = replace(window, after=whole.after), (0,) * window.rank
+    return ops.window_mean(padded(c, x, window), _axes(window), pad_pairs(c, (0,) * window.rank, beyond))
+
+
+@spell("LpPool", ignores=_IGNORED)
+def lp_pool(c: Context, x: Tensor, *, p: int) -> Expr:
+    window = whole_window(c.node)
+    return ops.window_sum(padded(c, x.abs().powi_scalar(p), window), _axes(window)).powf_scalar(1 / p)
+
+
+@spell("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def global_pool(c: Context, x: Tensor, *, p: int | None) -> Expr:
+    require_float(x)
+    if x.type.rank < 3:
+        raise UnsupportedError("it has no spatial axis")
+    axes = ref(list(range(2, x.type.rank)))
+    if p is not None:
+        return x.abs().powi_scalar(p).sum_dims(axes).powf_scalar(1 / p)
+    if c.node.op == "GlobalMaxPool":
+        return x.max_dims(axes)
+    return module.adaptive_avg_pool2d(x, [1, 1]) if x.type.rank == 4 else x.mean_dims(axes)
+
+
+@spell("MaxUnpool", ignores=GEOMETRY)
+def max_unpool(c: Context, x: Tensor, indices: Tensor) -> Expr:
+    shape = c.node.output.tensor.dims
+    return ops.scattered(x, indices, c.dim(product(shape))).reshape([c.dim(size) for size in shape])
