@@ -6,6 +6,8 @@ import random
 import pytest
 
 from unonnx.ir.dims import bounds, exact_div, maximum, minimum, substitute, symbol, symbols
+from unonnx.ir.formulas import parse_dim
+from unonnx.shapes.shorten import shortened
 
 a, b, c = map(symbol, "abc")
 OPERATIONS = [
@@ -40,6 +42,8 @@ def test_values_text_and_bounds_agree_with_integers(seed):
             except ZeroDivisionError:
                 continue
             assert substitute(dim, sizes) == eval(str(dim), {}, sizes) == want, (dim, sizes)
+            assert isinstance(dim, int) or substitute(shortened(dim), sizes) == want, (dim, sizes)
+            assert parse_dim(str(dim)) == dim or substitute(parse_dim(str(dim)), sizes) == want, (dim, sizes)
             assert low <= want <= high, (dim, sizes)
             compared += 1
     assert compared > 1500
@@ -67,6 +71,15 @@ def test_values_text_and_bounds_agree_with_integers(seed):
 )
 def test_normal_form(dim, text):
     assert str(dim) == text
+
+
+def test_pairs_of_extremes_are_shortened_only_when_they_cancel():
+    sides = [(a, 2), (a - 2, 0), (2 - a, 0), (a + b, b + 2)]
+    extremes = [pick(*args) for pick in (minimum, maximum) for args in sides]
+    for dim in (x + sign * y + c for x in extremes for y in extremes for sign in (1, -1)):
+        for sizes in ({"a": size, "b": 3, "c": 1} for size in range(5)):
+            assert substitute(shortened(dim), sizes) == substitute(dim, sizes)
+    assert shortened(maximum(a - 2, 0) + minimum(a, 2)) == a
 
 
 def test_exact_division_refuses_a_remainder():

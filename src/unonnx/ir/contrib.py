@@ -2,6 +2,14 @@
 
 from unonnx.ir.signatures import declare
 
+DYNAMIC_MATMUL = "com.microsoft.DynamicQuantizeMatMul"
+GATHER_QUANTIZED = "com.microsoft.GatherBlockQuantized"
+MATMUL_N_BITS = "com.microsoft.MatMulNBits"
+
+# QuantizeLinear and then DequantizeLinear, with one scale and one integer zero point for both.
+FAKE_QUANTIZE = "unonnx.FakeQuantize"
+declare(FAKE_QUANTIZE, "x y_scale y_zero_point")
+
 _ROUTING = {
     "k": 1,
     "activation_type": "relu",
@@ -104,6 +112,19 @@ declare("com.microsoft.DynamicQuantizeMatMul", "A B b_scale b_zero_point bias")
 declare("com.microsoft.MatMulIntegerToFloat", "A B a_scale b_scale a_zero_point b_zero_point bias")
 declare("com.microsoft.QLinearAdd", "A A_scale A_zero_point B B_scale B_zero_point C_scale C_zero_point")
 declare("com.microsoft.QLinearMul", "A A_scale A_zero_point B B_scale B_zero_point C_scale C_zero_point")
+declare("com.microsoft.Tokenizer", "X")
+declare("com.microsoft.QuantizeLinear", "x y_scale y_zero_point")
+declare("com.microsoft.DequantizeLinear", "x x_scale x_zero_point")
+declare("com.microsoft.QLinearConcat", "Y_scale Y_zero_point inputs*")
+declare("com.microsoft.QLinearSoftmax", "X X_scale x_zero_point y_scale y_zero_point", axis=-1)
+declare(
+    "com.microsoft.QLinearAveragePool",
+    "X x_scale x_zero_point y_scale y_zero_point",
+    auto_pad="NOTSET",
+    ceil_mode=0,
+    channels_last=0,
+    count_include_pad=0,
+)
 declare("com.microsoft.QLinearSigmoid", "X X_scale X_zero_point Y_scale Y_zero_point")
 declare("com.microsoft.QLinearLeakyRelu", "X X_scale X_zero_point Y_scale Y_zero_point", alpha=0.01)
 declare(

@@ -132,6 +132,11 @@ def as_atom(dim: Dim | None) -> Atom | None:
     return None
 
 
+def linear_atoms(dim: Dim) -> list[tuple[Apply, int]]:
+    """The operations that are a term by themselves, with their coefficients."""
+    return [(f[0], c) for f, c in _terms(dim) if len(f) == 1 and isinstance(f[0], Apply)]
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     result: Dim = 1
     for dim in dims:
@@ -211,7 +216,7 @@ def _bounds(dim: Dim, splits: int) -> Interval:
         for atom in factors:
             span = _times(span, _atom_bounds(atom))
         low, high = low + span[0], high + span[1]
-    applied = [(f[0], c) for f, c in _terms(dim) if len(f) == 1 and isinstance(f[0], Apply)]
+    applied = linear_atoms(dim)
     if splits and applied and len(_terms(dim)) > 1:
         # Intervals forget that terms are related, as in `a - min(a, 5)`. Opening an atom shows it.
         atom, coefficient = max(applied, key=lambda pair: len(pair[0].text))
@@ -275,13 +280,14 @@ def _floor_divide(a: Dim, b: Dim) -> Dim:
         return _constant_term(a) // b
     if b < 0:
         return _floor_divide(-a, -b)
+    if all(coefficient < 0 for factors, coefficient in a.terms if factors):
+        return -_floor_divide(b - 1 - a, b)
     whole = _collect((f, c // b) for f, c in a.terms if not f or c % b == 0)
     rest = a - whole * b
     if not isinstance(rest, Formula):
         return whole
-    for factors, coefficient in rest.terms:
-        inner = factors[0] if len(factors) == 1 and coefficient == 1 else None
-        if isinstance(inner, Apply) and inner.op == "//" and isinstance(by := inner.args[1], int):
+    for inner, coefficient in linear_atoms(rest):
+        if coefficient == 1 and inner.op == "//" and isinstance(by := inner.args[1], int):
             return whole + _floor_divide(inner.args[0] + (rest - from_atom(inner)) * by, by * b)
     shared = math.gcd(b, *(c for f, c in rest.terms if f))
     if shared > 1:
@@ -299,9 +305,9 @@ def _modulo(a: Dim, b: Dim) -> Dim:
         if b < 0:
             return -_modulo(-a, -b)
         a = _collect((f, c if f and abs(c) < b else c % b) for f, c in _terms(a))
-        inner = as_atom(a)
-        if isinstance(inner, Apply) and inner.op == "%" and exact_div(inner.args[1], b) is not None:
-            return _modulo(inner.args[0], b)
+        for inner, coefficient in linear_atoms(a):
+            if inner.op == "%" and exact_div(inner.args[1], b) is not None:
+                return _modulo(a + coefficient * (inner.args[0] - from_atom(inner)), b)
     return a if provably_le(0, a) and provably_le(a + 1, b) else _settled(Apply("%", (a, b)))
 
 
@@ -323,9 +329,8 @@ def _extreme(op: Literal["min", "max"], dims: tuple[Dim, ...]) -> Dim:
 
 def _alternatives(op: str, dim: Dim) -> list[Dim]:
     """Dims whose min or max is `dim`: `max(a, b) + 1` gives `a + 1` and `b + 1`."""
-    for factors, coefficient in _terms(dim):
-        atom = factors[0] if len(factors) == 1 else None
-        if isinstance(atom, Apply) and atom.op in ("min", "max") and (atom.op == op) == (coefficient > 0):
+    for atom, coefficient in linear_atoms(dim):
+        if atom.op in ("min", "max") and (atom.op == op) == (coefficient > 0):
             rest = dim - coefficient * from_atom(atom)
             return [coefficient * arg + rest for arg in atom.args]
     return [dim if isinstance(dim, Formula) else int(dim)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -34,6 +35,8 @@ _FIELD_TYPES = {
     "floats": "FLOATS", "ints": "INTS", "strings": "STRINGS", "tensors": "TENSORS",
 }  # fmt: skip
 _CONSTANT_DTYPES = {"float": DType.FLOAT32, "int": DType.INT64, "string": DType.STRING}
+
+_WEIGHT_NAME = re.compile(r"\.(weight|bias|[wb]_\d+)$")  # as PyTorch and Paddle end them
 
 
 @dataclass(slots=True)
@@ -294,7 +297,8 @@ class GraphReader:
         return self._constant(self.tensors.dense(tensor, name), name, initializer=initializer)
 
     def _constant(self, data: Data, name: str, *, initializer: bool = False) -> Value:
-        weight_like = data.size > 1 or (initializer and data.size == 1 and bool(data.shape))
+        is_named = initializer or _WEIGHT_NAME.search(name) is not None
+        weight_like = data.size > 1 or (is_named and data.size == 1 and bool(data.shape))
         return Value.constant(data, name, trainable=self.from_file and data.dtype.is_float and weight_like)
 
 

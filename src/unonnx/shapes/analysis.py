@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,13 +15,12 @@ from onnx import ModelProto, NodeProto, TypeProto, defs, helper, numpy_helper
 
 from unonnx.errors import ShapeError, UnonnxError
 from unonnx.ir.dims import symbol
-from unonnx.ir.graph import Value
-from unonnx.ir.types import Type
+from unonnx.ir.types import TensorType
 from unonnx.reader import ModelSource, Source, load_proto, read_proto
+from unonnx.reader.types import read_type
 from unonnx.shapes import annotate
-from unonnx.shapes.lattice import ANY, dims_of, map_dims
-from unonnx.shapes.merge import MergingInference, contradicts, defined_values
-from unonnx.shapes.report import Conflict, Report, find_losses, is_ranked
+from unonnx.shapes.merge import MergingInference
+from unonnx.shapes.report import Conflict, Report, Settled
 
 
 class ConflictWarning(UserWarning):
@@ -30,7 +30,11 @@ class ConflictWarning(UserWarning):
 @dataclass(frozen=True)
 class Analysis:
     _source: Source
-    report: Report
+    _settled: Settled
+
+    @cached_property
+    def report(self) -> Report:
+        return self._settled.report()
 
     @property
     def model(self) -> ModelProto:
@@ -51,7 +55,7 @@ def infer_shapes(
     "permissive" warns and keeps the inferred one, and "strict" raises ShapeError.
     """
     analysis = analyze(model, policy=policy, dims=dims)
-    if conflicts := analysis.report.conflicts:
+    if conflicts := analysis._settled.conflicts:
         warnings.warn(_summary(conflicts), ConflictWarning, stacklevel=2)
     return analysis.model
 
@@ -100,72 +104,23 @@ def analyze(
         copy = ModelProto()
         copy.CopyFrom(source.proto)
         source = Source(copy, source.path)
-    reading = read_proto(source, check_weights=check_weights)
+    reading = read_proto(source, check_weights=check_weights, scopes=False)
+    declared = {info.name: info.type for info in source.proto.graph.input}
+    for value in reading.model.graph.inputs:
+        if not isinstance(value.type, TensorType):  # a dim with no name may differ from item to item
+            value.type = read_type(declared[value.name], value.name, lambda name, _: symbol(name))
     inference = MergingInference(reading.model, dims or {})
     inference.run()
     inference.name_fresh_symbols()
-    settled = _Settled(inference)
+    settled = Settled(inference)
     for graph, values in reading.definitions:
         annotate.write_types(graph, values, settled.type)
-    report = settled.report()
-    if policy == "strict" and report.conflicts:
-        raise ShapeError(_summary(report.conflicts))
-    if policy == "strict" and report.failed_branches:
-        raise ShapeError(report.failed_branches[0])
-    return Analysis(source, report)
+    if policy == "strict" and settled.conflicts:
+        raise ShapeError(_summary(settled.conflicts))
+    if policy == "strict" and inference.failed_branches:
+        raise next(iter(inference.failed_branches.values()))
+    return Analysis(source, settled)
 
 
 def _summary(conflicts: list[Conflict]) -> str:
     return str(conflicts[0]) + (f" (and {len(conflicts) - 1} more conflicts)" if len(conflicts) > 1 else "")
-
-
-class _Settled:
-    """Each value's last word: what was inferred, merged with what was declared."""
-
-    def __init__(self, inference: MergingInference) -> None:
-        self.inference = inference
-        self.conflicts: list[Conflict] = []
-        self.narrowed: list[Conflict] = []
-        self._types: dict[Value, Type] = {}
-        self.values = list(defined_values(inference.model.graph))
-        for value in self.values:
-            self.type(value)
-
-    def type(self, value: Value) -> Type:
-        if value not in self._types:
-            inferred = self.inference.inferred(value)
-            self._types[value] = inferred if value.declared is None else self._merged(value, inferred)
-        return self._types[value]
-
-    def _merged(self, value: Value, inferred: Type) -> Type:
-        declared = self.inference.declared(value)
-        conflicts = contradicts(inferred, declared)
-        if conflicts or self.inference.narrows(inferred, declared):
-            entry = Conflict(value.name, str(value.producer or ""), _text(declared), _text(inferred))
-            (self.conflicts if conflicts else self.narrowed).append(entry)
-        return inferred if conflicts else self.inference.merged(inferred, declared)
-
-    def report(self) -> Report:
-        model, exact = self.inference.model, self.inference.is_exact
-        kinds = set(self._types.values())
-        ranked = {type_ for type_ in kinds if is_ranked(type_)}
-        resolved = {type_ for type_ in ranked if all(map(exact, dims_of(type_)))}
-        unresolved = [value for value in self.values if self._types[value] not in resolved]
-        unknown = sum(self._types[value] not in ranked for value in unresolved)
-        outputs = zip(model.output_names, model.graph.outputs, strict=True)
-        return Report(
-            values=len(self.values),
-            resolved=len(self.values) - len(unresolved),
-            partial=len(unresolved) - unknown,
-            unknown=unknown,
-            inputs={value.name: _text(value.type) for value in model.graph.inputs},
-            outputs={name: _text(self.type(value)) for name, value in outputs},
-            losses=find_losses(self.inference, unresolved) if unresolved else [],
-            conflicts=self.conflicts,
-            narrowed=self.narrowed,
-            failed_branches=[str(error) for error in self.inference.failed_branches.values()],
-        )
-
-
-def _text(type_: Type) -> str:
-    return str(map_dims(type_, lambda dim: symbol("?") if dim == ANY else dim))

@@ -27,11 +27,12 @@ _CHUNK = 1 << 24
 
 
 def write_types(graph: GraphProto, values: Mapping[str, Value], final: Callable[[Value], Type]) -> None:
-    described = set()
+    described, weights = set(), {tensor.name for tensor in graph.initializer}
+    weights -= {info.name for info in graph.output}
     for info in (*graph.input, *graph.output, *graph.value_info):
         described.add(info.name)
         value = values.get(info.name)
-        if value is not None and innermost(type_ := final(value)).dtype:
+        if value is not None and info.name not in weights and innermost(type_ := final(value)).dtype:
             _update(info.type, _type_proto(type_))
     for node in graph.node:
         for name in node.output:

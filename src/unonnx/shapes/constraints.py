@@ -44,6 +44,7 @@ def apply_schema(node: Node, *, check_allowed: bool) -> None:
     """Check the node, and give its outputs the dtypes that follow from its inputs'."""
     constraints = _constraints(node.op, node.version)
     if constraints is None:
+        _check_attribute_types(node)
         return
     bound: dict[str | None, DType] = {}
     mismatch = None
@@ -66,6 +67,16 @@ def apply_schema(node: Node, *, check_allowed: bool) -> None:
         output.type = TensorType(bound.get(parameter.variable, only)) if parameter.only_tensors else UNKNOWN
     if mismatch:
         raise mismatch
+
+
+def _check_attribute_types(node: Node) -> None:
+    """Without a schema, the defaults tell the types."""
+    for name, default in node.signature.defaults.items():
+        given = node.attributes.get(name, default)
+        if isinstance(default, int | str) and not isinstance(given, type(default)):
+            raise attribute_error(
+                node, name, "an integer" if isinstance(default, int) else "a string", repr(given)
+            )
 
 
 @cache

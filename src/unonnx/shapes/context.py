@@ -18,10 +18,12 @@ from unonnx.shapes.elements import (
     elements_of,
     has_elements,
     is_small,
+    origin,
     static_size,
     stored,
 )
 from unonnx.shapes.lattice import ANY, forget
+from unonnx.shapes.shorten import shortened
 
 if TYPE_CHECKING:
     from unonnx.shapes.engine import Inference
@@ -77,8 +79,9 @@ class Context:
         return self.type_of(self.value(key))
 
     def type_of(self, value: Value) -> Type:
-        if not isinstance(value.type, TensorType) and value in self.inference.model.graph.inputs:
-            return forget(value.type)  # one name in a sequence's type may stand for many sizes
+        is_container = not isinstance(value.type, TensorType)
+        if is_container and self.inference.for_compiler and value in self.inference.model.graph.inputs:
+            return forget(value.type)  # runtimes let one name in a sequence's type stand for many sizes
         return value.type
 
     def dtype(self, key: Key) -> DType:
@@ -255,7 +258,7 @@ class Context:
         parts = facts.parts(a) | facts.parts(b)
         if all(facts.le(1, part) for part in parts):
             result = maximum(*parts)
-        elif self.inference.prefers_symbols:
+        elif self.inference.for_compiler:
             result = self.unknown(parts)
         else:
             result = maximum(*parts) * minimum(*parts, 1)  # 0 against 1 gives 0
@@ -299,7 +302,7 @@ class Context:
         value.type = TensorType(dtype, dims)
         if elements is not None and has_elements(dtype) and is_small(dims):
             flat = elements.ravel().tolist() if hasattr(elements, "ravel") else elements
-            kept = tuple(None if self._too_long(element) else stored(element, dtype) for element in flat)
+            kept = tuple(self._settle_element(element, dtype) for element in flat)
             value.elements = kept if not kept or any(element is not None for element in kept) else None
 
     def set_dtype(self, dtype: DType, output: int = 0) -> None:
@@ -313,36 +316,19 @@ class Context:
 
     def _settle(self, dim: Dim) -> Dim:
         """A symbol made here is the size of an output by itself, so that code can read it there."""
-        if not isinstance(dim, Formula):
-            return int(dim)
         if isinstance(as_atom(dim), Symbol):
             return self.unknown() if dim == ANY else dim
-        if not self._made.isdisjoint(symbols(dim)) or self._too_long(dim):
-            return self.unknown(dim)
-        self.facts.add_size(dim)
+        dim = shortened(dim) if isinstance(dim, Formula) else int(dim)
+        if isinstance(dim, Formula):
+            if not self._made.isdisjoint(symbols(dim)) or self.inference.is_too_long(dim):
+                return self.unknown(dim)
+            self.facts.add_size(dim)
         return dim
 
-    def _too_long(self, element: Element) -> bool:
-        return isinstance(element, Formula) and self.inference.is_too_long(element)
-
-
-def origin(value: Value, index: int) -> tuple[Value, int]:
-    """Where an element was computed, before it was only moved. Equal origins are equal numbers."""
-    node = value.producer
-    if node is None:
-        return value, index
-    widened = node.op == "Cast" and value.dtype == DType.INT64 and node.operands[0].dtype.is_integer
-    if widened or node.op in ("Identity", "Reshape", "Squeeze", "Unsqueeze"):
-        return origin(node.operands[0], index)
-    if node.op == "Concat" and len(value.shape or ()) == 1:
-        offset = index
-        for part in node.operands:
-            if (size := static_size(part.shape)) is None:
-                break
-            if offset < size:
-                return origin(part, offset)
-            offset -= size
-    return value, index
+    def _settle_element(self, element: Element, dtype: DType) -> Element:
+        if isinstance(element, Formula):
+            element = None if self.inference.is_too_long(element) else shortened(element)
+        return stored(element, dtype)
 
 
 def describe(shape: Shape) -> str:

@@ -67,3 +67,27 @@ def stored(element: Element, dtype: DType) -> Element:
         return None
     modest = all(abs(c) <= (math.isqrt(high) if factors else high // 2) for factors, c in element.terms)
     return element if modest else None
+
+
+def origin(value: Value, index: int) -> tuple[Value, int]:
+    """Where an element was computed, before it was only moved. Equal origins are equal numbers."""
+    while (source := _moved_from(value, index)) is not None:
+        value, index = source
+    return value, index
+
+
+def _moved_from(value: Value, index: int) -> tuple[Value, int] | None:
+    node = value.producer
+    if node is None:
+        return None
+    widened = node.op == "Cast" and value.dtype == DType.INT64 and node.operands[0].dtype.is_integer
+    if widened or node.op in ("Identity", "Reshape", "Squeeze", "Unsqueeze"):
+        return node.operands[0], index
+    if node.op == "Concat" and len(value.shape or ()) == 1:
+        for part in node.operands:
+            if (size := static_size(part.shape)) is None:
+                break
+            if index < size:
+                return part, index
+            index -= size
+    return None

@@ -41,9 +41,8 @@ class Outcome:
 class Inference:
     """One run, set up for the compiler: formulas become code, so a long one gives way to a symbol."""
 
-    prefers_symbols = True
+    for_compiler = True
     longest_formula = 72
-    checks_allowed_dtypes = False
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -94,7 +93,7 @@ class Inference:
         for output in node.outputs:
             output.type, output.elements = UNKNOWN, None
         self.failed_branches.pop(node, None)
-        apply_schema(node, check_allowed=self.checks_allowed_dtypes)
+        apply_schema(node, check_allowed=not self.for_compiler)
         context = Context(self, node)
         rule = find_rule(node.op, node.version)
         if rule is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from unonnx.ir.dims import Dim, provably_equal, symbol, symbols
+from unonnx.ir.dims import Dim, provably_different, provably_equal, symbol, symbols
 from unonnx.ir.types import UNKNOWN, DType, MapType, OptionalType, SequenceType, Shape, TensorType, Type
 
 # A size with no name, which equals nothing, not even itself. It stays inside containers, whose
@@ -70,3 +70,28 @@ def outline(type_: Type) -> Type:
     if isinstance(type_, SequenceType):
         return SequenceType(outline(type_.element))
     return replace(type_, element=outline(type_.element))
+
+
+def contradicts(first: Type, second: Type) -> bool:
+    if UNKNOWN in (first, second):
+        return False
+    if isinstance(first, OptionalType) != isinstance(second, OptionalType):
+        # A value that is present may stand for an optional one.
+        return contradicts(*(t.element if isinstance(t, OptionalType) else t for t in (first, second)))
+    if type(first) is not type(second):
+        return True
+    if isinstance(first, MapType) and isinstance(second, MapType) and first.key != second.key:
+        return True
+    if not isinstance(first, TensorType) and not isinstance(second, TensorType):
+        return contradicts(first.element, second.element)
+    a, b = innermost(first), innermost(second)
+    if a.dtype and b.dtype and a.dtype != b.dtype:
+        return True
+    if a.shape is not None and b.shape is not None and len(a.shape) != len(b.shape):
+        return True
+    return any(ANY not in pair and provably_different(*pair) for pair in paired_dims(a, b))
+
+
+def paired_dims(a: Type, b: Type) -> list[tuple[Dim, Dim]]:
+    first, second = dims_of(a), dims_of(b)
+    return list(zip(first, second, strict=True)) if len(first) == len(second) else []

@@ -5,35 +5,36 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count, filterfalse
 
 from unonnx.errors import UnonnxError
-from unonnx.ir.dims import Dim, Symbol, as_atom, provably_different, substitute, symbol, symbols
+from unonnx.ir.dims import Dim, Symbol, as_atom, substitute, symbol, symbols
 from unonnx.ir.formulas import parse_dim
 from unonnx.ir.graph import Graph, Model, Node, Value
-from unonnx.ir.types import UNKNOWN, MapType, OptionalType, TensorType, Type
+from unonnx.ir.types import UNKNOWN, TensorType, Type
 from unonnx.shapes.context import Context
 from unonnx.shapes.engine import Inference
-from unonnx.shapes.lattice import ANY, dims_of, innermost, map_dims
+from unonnx.shapes.lattice import ANY, dims_of, map_dims, paired_dims
 
 
 class MergingInference(Inference):
     """People read these formulas and no code is made of them, so a long one is better than a symbol."""
 
-    prefers_symbols = False
+    for_compiler = False
     longest_formula = 400
-    checks_allowed_dtypes = True
 
     def __init__(self, model: Model, bound: Mapping[str, int]) -> None:
         super().__init__(model)
         self.input_symbols: set[str] = set()
         self._bound = bound
         self._renames: dict[str, Dim] = {}
+        self._numbered: set[Dim] = set()  # the fresh symbols that the author has no name for
         self._parsed: dict[Dim, Dim] = {}
         self._bind_inputs()
 
     def _bind_inputs(self) -> None:
         inputs = self.model.graph.inputs
-        texts = [name for value in inputs for dim in dims_of(value.type) for name in symbols(dim)]
+        texts = [name for value in inputs for dim in dims_of(value.type) for name in symbols(dim) if name]
         plain = [text for text in texts if text.isidentifier()]
         self._names = dict.fromkeys(
             name for text in texts for name in sorted(symbols(parse_dim(text, plain)))
@@ -96,7 +97,7 @@ class MergingInference(Inference):
             value.type = replace(inferred, dtype=inferred.dtype or declared.dtype)
             told = {
                 name: claim
-                for dim, claim in _pairs(inferred, declared)
+                for dim, claim in paired_dims(inferred, declared)
                 if (name := _name(dim)) is not None and self.fresh.get(name) is node and self.is_exact(claim)
             }
             for output in node.outputs if told else ():
@@ -104,10 +105,10 @@ class MergingInference(Inference):
 
     def name_fresh_symbols(self) -> None:
         """Give each the name that the author has for it, and number the others without gaps."""
-        values = list(defined_values(self.model.graph))
-        taken: set[Dim] = set()
+        values = list(defined_values(self.model.graph)) if self.fresh else []
+        taken: set[Dim] = set()  # one name for two symbols would claim an equality that is not proved
         for value in values:
-            for dim, claim in _pairs(value.type, self.declared(value)):
+            for dim, claim in paired_dims(value.type, self.declared(value)):
                 name = _name(dim)
                 if name not in self.fresh or name in self._renames or claim == ANY or claim in taken:
                     continue
@@ -115,14 +116,13 @@ class MergingInference(Inference):
                     self._renames[name] = claim
                     taken.add(claim)
         reserved = self.model.symbols - self.fresh.keys()
-        free = (
-            name for number in range(2 * len(self.model.symbols)) if (name := f"unk{number}") not in reserved
-        )
+        free = filterfalse(reserved.__contains__, map("unk{}".format, count()))
         for value in values:
             for dim in dims_of(value.type):
                 for name in sorted(symbols(dim)):
                     if name in self.fresh and name not in self._renames:
                         self._renames[name] = symbol(next(free))
+                        self._numbered.add(self._renames[name])
 
     def final_name(self, fresh: str) -> str:
         return str(self._renames[fresh])
@@ -142,37 +142,19 @@ class MergingInference(Inference):
         if not isinstance(declared, TensorType):
             return replace(declared, element=self.merged(inferred, declared.element))
         shape = declared.shape if inferred.shape is None else inferred.shape
-        if pairs := _pairs(inferred, declared):
+        if pairs := paired_dims(inferred, declared):
             shape = tuple(min(pair, key=self._vagueness) for pair in pairs)
         return TensorType(inferred.dtype or declared.dtype, shape)
 
     def _vagueness(self, dim: Dim) -> int:
-        return 0 if isinstance(dim, int) else 1 if self.is_exact(dim) else 3 if dim == ANY else 2
+        if self.is_exact(dim):
+            return 0 if isinstance(dim, int) else 1
+        return 4 if dim == ANY else 3 if dim in self._numbered else 2
 
     def narrows(self, inferred: Type, declared: Type) -> bool:
         """Whether the file has a number for a size that follows the inputs' dims."""
-        pairs = _pairs(inferred, declared)
+        pairs = paired_dims(inferred, declared)
         return any(isinstance(b, int) and not isinstance(a, int) and self.is_exact(a) for a, b in pairs)
-
-
-def contradicts(inferred: Type, declared: Type) -> bool:
-    if UNKNOWN in (inferred, declared):
-        return False
-    if isinstance(inferred, OptionalType) != isinstance(declared, OptionalType):
-        # A value that is present may stand for an optional one.
-        return contradicts(*(t.element if isinstance(t, OptionalType) else t for t in (inferred, declared)))
-    if type(inferred) is not type(declared):
-        return True
-    if isinstance(inferred, MapType) and isinstance(declared, MapType) and inferred.key != declared.key:
-        return True
-    if not isinstance(inferred, TensorType) and not isinstance(declared, TensorType):
-        return contradicts(inferred.element, declared.element)
-    a, b = innermost(inferred), innermost(declared)
-    if a.dtype and b.dtype and a.dtype != b.dtype:
-        return True
-    if a.shape is not None and b.shape is not None and len(a.shape) != len(b.shape):
-        return True
-    return any(ANY not in pair and provably_different(*pair) for pair in _pairs(a, b))
 
 
 def defined_values(graph: Graph) -> Iterator[Value]:
@@ -182,11 +164,6 @@ def defined_values(graph: Graph) -> Iterator[Value]:
             yield from subgraph.inputs
             yield from defined_values(subgraph)
         yield from (value for value in node.outputs if value.name)
-
-
-def _pairs(a: Type, b: Type) -> list[tuple[Dim, Dim]]:
-    first, second = dims_of(a), dims_of(b)
-    return list(zip(first, second, strict=True)) if len(first) == len(second) else []
 
 
 def _name(dim: Dim) -> str | None:

@@ -20,7 +20,7 @@ from unonnx.ir.types import DType
 from unonnx.shapes.elements import elements_of, is_small, static_size
 
 _LARGEST_CHECKED = 1 << 20
-_DEEPEST = 12
+_MOST_VISITED = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +34,7 @@ class Ratio:
 
 
 Real = np.floating[Any] | Ratio | None
+_Seen = dict[Value, list[Real]]
 
 
 def scaled(size: Dim, scale: float) -> Dim | None:
@@ -47,7 +48,7 @@ def scaled(size: Dim, scale: float) -> Dim | None:
 def floor(real: Real) -> Dim | None:
     if isinstance(real, Ratio):
         return real.top // real.bottom
-    return math.floor(real) if real is not None and abs(real) < 2**62 else None
+    return math.floor(real) if real is not None and abs(float(real)) < 2**62 else None
 
 
 def truncate(real: Real) -> Dim | None:
@@ -63,21 +64,25 @@ def whole(real: Real) -> Dim | None:
     return floor(real) if real is not None and real == np.floor(real) else None
 
 
-def reals_of(value: Value, depth: int = _DEEPEST) -> list[Real] | None:
+def reals_of(value: Value, seen: _Seen | None = None) -> list[Real] | None:
     """The flattened contents of a small float tensor. None when their number is not known."""
     size = static_size(value.shape)
     if size is None or not is_small(value.shape):
         return None
     if value.data is not None and value.dtype.is_float:
         return list(value.data.load().ravel())
-    found = None
-    if depth and value.producer is not None and value.dtype in (DType.FLOAT32, DType.FLOAT64):
-        with np.errstate(all="ignore"):
-            found = _computed(value.producer, size, depth - 1)
-    return found if found is not None and len(found) == size else [None] * size
+    seen = {} if seen is None else seen
+    if value not in seen:
+        seen[value] = [None] * size
+        if len(seen) < _MOST_VISITED and value.producer and value.dtype in (DType.FLOAT32, DType.FLOAT64):
+            with np.errstate(all="ignore"):
+                found = _computed(value.producer, size, seen)
+            if found is not None and len(found) == size:
+                seen[value] = found
+    return seen[value]
 
 
-def _computed(node: Node, size: int, depth: int) -> list[Real] | None:
+def _computed(node: Node, size: int, seen: _Seen) -> list[Real] | None:
     dtype = node.output.dtype
     if node.op in ("Cast", "CastLike"):
         source = node.operands[0]
@@ -85,18 +90,18 @@ def _computed(node: Node, size: int, depth: int) -> list[Real] | None:
             return [
                 e if e is None else dtype.numpy.type(e) if isinstance(e, int) else Ratio(e) for e in elements
             ]
-        return [_converted(real, source.dtype, dtype) for real in reals_of(source, depth) or ()]
+        return [_converted(real, source.dtype, dtype) for real in reals_of(source, seen) or ()]
     if node.op in ("Identity", "Reshape", "Squeeze", "Unsqueeze"):
-        return reals_of(node.operands[0], depth)
+        return reals_of(node.operands[0], seen)
     if node.op == "Concat" and len(node.output.shape or ()) == 1:
-        return [real for part in node.operands for real in reals_of(part, depth) or ()]
+        return [real for part in node.operands for real in reals_of(part, seen) or ()]
     if node.op == "Gather" and len(node.operands[0].shape or ()) == 1:
-        items, indices = reals_of(node.operands[0], depth) or [], elements_of(node.operands[1]) or ()
+        items, indices = reals_of(node.operands[0], seen) or [], elements_of(node.operands[1]) or ()
         return [items[i] if isinstance(i, int) and -len(items) <= i < len(items) else None for i in indices]
     if node.op in ("Floor", "Ceil", "Sqrt", "Reciprocal", "Neg", "Relu"):
-        return [_unary(node.op, real) for real in reals_of(node.operands[0], depth) or ()]
-    if node.op in ("Add", "Sub", "Mul", "Div"):
-        a, b = (reals_of(operand, depth) or [] for operand in node.operands)
+        return [_unary(node.op, real) for real in reals_of(node.operands[0], seen) or ()]
+    if node.op in ("Add", "Sub", "Mul", "Div", "Pow"):
+        a, b = (reals_of(operand, seen) or [] for operand in node.operands)
         a, b = (side * size if len(side) == 1 else side for side in (a, b))
         return [_binary(node.op, x, y) for x, y in zip(a, b, strict=True)] if len(a) == len(b) else None
     return None
@@ -130,6 +135,8 @@ def _unary(op: str, real: Real) -> Real:
 def _binary(op: str, a: Real, b: Real) -> Real:
     if a is None or b is None:
         return None
+    if op == "Pow":  # other powers are rounded differently by each library
+        return _unary("Sqrt", a) if b == 0.5 else _binary("Mul", a, a) if b == 2 else None
     if not isinstance(a, Ratio) and not isinstance(b, Ratio):
         return a + b if op == "Add" else a - b if op == "Sub" else a * b if op == "Mul" else a / b
     x, y = _exact(a), _exact(b)

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from unonnx.ir.dims import symbols
+from unonnx.ir.dims import symbol, symbols
 from unonnx.ir.graph import Graph, Node, Value
 from unonnx.ir.types import Type
-from unonnx.shapes.lattice import ANY, dims_of, innermost
-from unonnx.shapes.merge import MergingInference
+from unonnx.shapes.lattice import ANY, contradicts, dims_of, innermost, map_dims
+from unonnx.shapes.merge import MergingInference, defined_values
 from unonnx.shapes.registry import find_rule
 
 _Origin = Node | Value  # a value is an input of the model
@@ -57,15 +57,15 @@ class Report:
         return asdict(self)
 
 
-def is_ranked(type_: Type) -> bool:
+def _is_ranked(type_: Type) -> bool:
     tensor = innermost(type_)
     return bool(tensor.dtype) and tensor.shape is not None
 
 
-def find_losses(inference: MergingInference, unresolved: list[Value]) -> list[Loss]:
+def _find_losses(inference: MergingInference, unresolved: list[Value]) -> list[Loss]:
     graph = inference.model.graph
     # For each value whose rank, dtype or contents were lost, where that happened first.
-    lost: dict[Value, _Origin] = {value: value for value in graph.inputs if not is_ranked(value.type)}
+    lost: dict[Value, _Origin] = {value: value for value in graph.inputs if not _is_ranked(value.type)}
     causes: dict[Node, _Origin] = {}
     _trace(graph, lost, causes)
     counts: Counter[_Origin] = Counter()
@@ -91,12 +91,12 @@ def _trace(graph: Graph, lost: dict[Value, _Origin], causes: dict[Node, _Origin]
         cause = causes[node] = _cause(node, node.operands, lost)
         for subgraph in node.subgraphs:
             causes[subgraph.sink] = cause
-            lost.update((value, cause) for value in subgraph.inputs if not is_ranked(value.type))
+            lost.update((value, cause) for value in subgraph.inputs if not _is_ranked(value.type))
             _trace(subgraph, lost, causes)
             if cause is node:
                 cause = causes[node] = _cause(node, subgraph.outputs, lost)
         for value in node.outputs:
-            vague = not is_ranked(value.type) or ANY in dims_of(value.type)
+            vague = not _is_ranked(value.type) or ANY in dims_of(value.type)
             if vague or (cause is not node and value.dtype.is_integer and value.elements is None):
                 lost[value] = cause
 
@@ -116,8 +116,60 @@ def _loss(origin: _Origin, names: list[str], count: int) -> Loss:
         reason = (
             "the shape depends on the branch" if origin.op == "If" else "the shape depends on the iterations"
         )
-    elif all(is_ranked(value.type) for value in origin.outputs if value.name):
+    elif all(_is_ranked(value.type) for value in origin.outputs if value.name):
         reason = "a size depends on data"
     else:
         reason = "the rank depends on data or on a size"
     return Loss(origin.name or origin.output.name, origin.op, reason, names, count)
+
+
+class Settled:
+    """Each value's last word: what was inferred, merged with what was declared."""
+
+    def __init__(self, inference: MergingInference) -> None:
+        self.inference = inference
+        self.conflicts: list[Conflict] = []
+        self.narrowed: list[Conflict] = []
+        self._types: dict[Value, Type] = {}
+        self.values = list(defined_values(inference.model.graph))
+        for value in self.values:
+            self.type(value)
+
+    def type(self, value: Value) -> Type:
+        if value not in self._types:
+            inferred = self.inference.inferred(value)
+            self._types[value] = inferred if value.declared is None else self._merged(value, inferred)
+        return self._types[value]
+
+    def _merged(self, value: Value, inferred: Type) -> Type:
+        declared = self.inference.declared(value)
+        conflicts = contradicts(inferred, declared)
+        if conflicts or self.inference.narrows(inferred, declared):
+            entry = Conflict(value.name, str(value.producer or ""), _text(declared), _text(inferred))
+            (self.conflicts if conflicts else self.narrowed).append(entry)
+        return inferred if conflicts else self.inference.merged(inferred, declared)
+
+    def report(self) -> Report:
+        model, exact = self.inference.model, self.inference.is_exact
+        kinds = set(self._types.values())
+        ranked = {type_ for type_ in kinds if _is_ranked(type_)}
+        resolved = {type_ for type_ in ranked if all(map(exact, dims_of(type_)))}
+        unresolved = [value for value in self.values if self._types[value] not in resolved]
+        unknown = sum(self._types[value] not in ranked for value in unresolved)
+        outputs = zip(model.output_names, model.graph.outputs, strict=True)
+        return Report(
+            values=len(self.values),
+            resolved=len(self.values) - len(unresolved),
+            partial=len(unresolved) - unknown,
+            unknown=unknown,
+            inputs={value.name: _text(value.type) for value in model.graph.inputs},
+            outputs={name: _text(self.type(value)) for name, value in outputs},
+            losses=_find_losses(self.inference, unresolved) if unresolved else [],
+            conflicts=self.conflicts,
+            narrowed=self.narrowed,
+            failed_branches=[str(error) for error in self.inference.failed_branches.values()],
+        )
+
+
+def _text(type_: Type) -> str:
+    return str(map_dims(type_, lambda dim: symbol("?") if dim == ANY else dim))

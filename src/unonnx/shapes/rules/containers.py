@@ -24,18 +24,21 @@ def _sequence(ctx: Context) -> SequenceType:
     return type_
 
 
-def _items(value: Value) -> list[Type] | None:
+def _items(value: Value, depth: int = _MOST_ITEMS) -> list[Type] | None:
     """The type of each item, where the nodes that built the sequence tell it."""
     type_, node = value.type, value.producer
     if node is None or not isinstance(type_, SequenceType) or not isinstance(type_.length, int):
         return None
-    if type_.length > _MOST_ITEMS:
+    if type_.length > _MOST_ITEMS or depth < 0:
         return None
     if node.op in ("SequenceConstruct", "SequenceEmpty"):
         return [operand.type for operand in node.operands]
     if node.op == "SplitToSequence":
         return _parts(value)
-    if node.op not in ("SequenceInsert", "SequenceErase") or (items := _items(node.operands[0])) is None:
+    if (
+        node.op not in ("SequenceInsert", "SequenceErase")
+        or (items := _items(node.operands[0], depth - 1)) is None
+    ):
         return None
     inserts, where = node.op == "SequenceInsert", node.input("position")
     (index,) = (len(items) - (not inserts),) if where is None else elements_of(where) or (None,)

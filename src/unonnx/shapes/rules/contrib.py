@@ -6,11 +6,11 @@ from unonnx.ir.types import DType, Shape
 from unonnx.shapes.context import Context, describe
 from unonnx.shapes.registry import rule
 from unonnx.shapes.rules.attention import MICROSOFT
-from unonnx.shapes.rules.convolution import convolved
+from unonnx.shapes.rules.convolution import convolved, pooled
 from unonnx.shapes.rules.linear import gemm_shape, matrix_product
 
 
-@rule("Gelu", "QuickGelu", "QLinearSigmoid", "QLinearLeakyRelu", domain=MICROSOFT)
+@rule("Gelu", "QuickGelu", "QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax", domain=MICROSOFT)
 def activation(ctx: Context) -> None:
     ctx.set(ctx.known_shape(0), ctx.dtype(0))
 
@@ -103,6 +103,43 @@ def quantized_global_pool(ctx: Context) -> None:
     shape = ctx.shape(0, min_rank=3)
     kept = (0, len(shape) - 1 if ctx.attribute("channels_last") else 1)
     ctx.set([dim if axis in kept else 1 for axis, dim in enumerate(shape)])
+
+
+@rule("QLinearAveragePool", domain=MICROSOFT)
+def quantized_pool(ctx: Context) -> None:
+    ctx.set_dtype(ctx.dtype(0))
+    image = ctx.shape(0, len(ctx.elements("kernel_shape")) + 2)
+    if ctx.attribute("channels_last"):
+        batch, channels, *space = pooled(ctx, (image[0], image[-1], *image[1:-1]))
+        ctx.set((batch, *space, channels))
+    else:
+        ctx.set(pooled(ctx, image))
+
+
+@rule("QLinearConcat", domain=MICROSOFT)
+def quantized_concat(ctx: Context) -> None:
+    ctx.set_dtype(ctx.dtype(1))
+    first = ctx.shape(2, min_rank=1)
+    axis = ctx.axis(ctx.attribute("axis", 0), len(first), 2)
+    total = sum(ctx.shape(position, len(first))[axis] for position in range(2, len(ctx.node.inputs), 3))
+    ctx.set((*first[:axis], total, *first[axis + 1 :]))
+
+
+@rule("QuantizeLinear", "DequantizeLinear", domain=MICROSOFT)
+def microsoft_quantization(ctx: Context) -> None:
+    is_real = ctx.node.op.endswith("DequantizeLinear")
+    ctx.set(ctx.known_shape(0), ctx.dtype(1) if is_real else ctx.dtype(2) if ctx.has(2) else DType.UINT8)
+
+
+@rule("FakeQuantize", domain="unonnx")
+def fake_quantize(ctx: Context) -> None:
+    ctx.set_type(ctx.type(0))
+
+
+@rule("Tokenizer", domain=MICROSOFT)
+def tokenizer(ctx: Context) -> None:
+    ctx.set_dtype(DType.STRING)
+    ctx.set((*ctx.shape(0), ctx.unknown()))
 
 
 @rule("MatMulNBits", domain=MICROSOFT)

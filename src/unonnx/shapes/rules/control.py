@@ -10,7 +10,7 @@ from unonnx.ir.graph import Graph, Value
 from unonnx.ir.types import UNKNOWN, DType, SequenceType, TensorType, Type
 from unonnx.shapes.context import Context
 from unonnx.shapes.elements import elements_of
-from unonnx.shapes.lattice import ANY, forget, join
+from unonnx.shapes.lattice import ANY, contradicts, forget, join, outline
 from unonnx.shapes.registry import rule
 
 
@@ -75,6 +75,9 @@ def _iterate(
         if outcome.error is not None and runs:
             raise outcome.error
         results = [forget(ctx.type_of(value), outcome.local) for value in body.outputs[first:]]
+        for position, (old, new) in enumerate(zip(state, results, strict=False)):
+            if contradicts(outline(old), outline(new)):
+                ctx.fail("body", f"a graph that keeps state {position} as {outline(old)}", outline(new))
         widened = [join(old, new) for old, new in zip(state, results, strict=False)]
         if widened == state:
             return state, results

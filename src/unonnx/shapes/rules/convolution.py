@@ -32,8 +32,8 @@ class _Window:
 
 def _per_axis(ctx: Context, name: str, count: int, default: int) -> tuple[int, ...]:
     values: tuple[int, ...] = ctx.attribute(name) or (default,) * count
-    if len(values) != count:
-        ctx.fail(name, f"{count} values", list(values))
+    if not isinstance(values, tuple) or len(values) != count or not all(isinstance(v, int) for v in values):
+        ctx.fail(name, f"{count} integers", values)
     if min(values, default=default) < default:
         ctx.fail(name, f"values of {default} or more", list(values))
     return values

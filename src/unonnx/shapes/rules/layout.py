@@ -254,7 +254,7 @@ def space_to_depth(ctx: Context) -> None:
 @rule("Trilu")
 def trilu(ctx: Context) -> None:
     k = ctx.known_shape(1)
-    if k is not None and len(k) > 1:
+    if k and (len(k) > 1 or not ctx.inference.for_compiler):  # ONNX Runtime runs a vector of one
         ctx.fail(1, "a scalar", describe(k))
     ctx.expect_scalar(1)
     ctx.set(ctx.shape(0, min_rank=2))

@@ -1,0 +1,172 @@
+"""Shape inference as a product: declared shapes, the report, own rules and files."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+from onnx import helper
+from shape_support import dims, model_of, shapes_of
+from support import floats, parse, run_ort
+
+from unonnx import ShapeError, UnonnxError, infer_shapes
+from unonnx.cli import cli
+from unonnx.ir.dims import symbol
+from unonnx.ir.formulas import format_dim, parse_dim
+from unonnx.shapes import ConflictWarning, analyze, infer_node, registry, rule
+
+
+def test_the_argument_is_unchanged_and_a_second_run_changes_nothing():
+    model = parse("g (float[n,?] x) => (int64[?,?] y) { i = NonZero(x) y = Concat<axis=1>(i, i) }")
+    before = model.SerializeToString()
+    once = infer_shapes(model)
+    assert model.SerializeToString() == before
+    assert dims(once.graph.output[0]) == [2, "2*unk0"]
+    assert infer_shapes(once, policy="strict") == once
+    onnx.checker.check_model(once, full_check=True)
+
+
+def test_a_fresh_symbol_takes_the_authors_name_even_from_downstream():
+    model = parse(
+        "g (float[n] x) => (int64[found,1] y) { i = NonZero(x) z = Concat<axis=1>(i, i) y = Transpose(i) }"
+    )
+    assert [shapes_of(model)[name] for name in "izy"] == [[1, "found"], [1, "2*found"], ["found", 1]]
+
+
+def test_a_conflict_is_reported_or_raised():
+    model = parse("g (float[n,3] x) => (float[n,4] y) { y = Relu(x) }")
+    with pytest.warns(ConflictWarning, match=r"declared as float32\[n, 4\], but inferred as float32\[n, 3\]"):
+        assert shapes_of(model)["y"] == ["n", 3]
+    with pytest.raises(ShapeError, match="'y' of Relu node"):
+        infer_shapes(model, policy="strict")
+    with pytest.raises(UnonnxError, match="policy"):
+        infer_shapes(model, policy="lax")
+
+
+def test_the_more_specific_is_kept():
+    model = parse("g (float[n,3] x) => (float[1,k] y) { y = Relu(x) }")
+    assert shapes_of(model, policy="strict")["y"] == [1, 3]
+    assert [entry.value for entry in analyze(model).report.narrowed] == ["y"]
+
+
+def test_inference_goes_on_after_an_operator_with_no_rule():
+    text = "g (float[n] x) => (float[] y, float[] z) {} {{ u = com.microsoft.Odd(x) y = Concat<axis=0>(u, u) z = Relu(x) }}"
+    report = analyze(parse(text.format(""))).report
+    assert (report.values, report.resolved, report.unknown) == (3, 1, 2)
+    assert [(loss.node, loss.reason, loss.values) for loss in report.losses] == [
+        ("u", "no rule for this operator", 2)
+    ]
+    assert shapes_of(parse(text.format("<float[n,k] u>")))["y"] == ["2*n", "k"]
+
+
+def test_formulas_in_inputs_are_read_and_bound():
+    model = model_of("float[m] x", "p, y = Split<num_outputs=2>(x)")
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "2*n"
+    assert shapes_of(model)["y"] == ["n"]
+    assert shapes_of(model, dims={"n": 4}) == {"x": [8], "p": [4], "y": [4]}
+    with pytest.raises(UnonnxError, match="no input has a dim named 'k'"):
+        shapes_of(model, dims={"k": 4})
+
+
+@pytest.mark.parametrize(
+    ("text", "want"),
+    [
+        ("(height + 1)//2", "(height + 1)//2"),
+        ("floor(h/2 - 1/2) + 1", "(h + 1)//2"),
+        ("ceiling(h/2)", "(h + 1)//2"),
+        ("Min(512, s) + Mod(s, 2)", "min(s, 512) + s%2"),
+        ("s**2", "s*s"),
+    ],
+)
+def test_parsing(text, want):
+    assert format_dim(parse_dim(text)) == want
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["batch size", "batch-size", "n/2", "n//0", "exit(1)", "n.real", "9**9**9", "1if n else 2", "(" * 900],
+)
+def test_other_text_is_a_name(text):
+    assert parse_dim(text) == symbol(text)
+    assert format_dim(symbol(text)) == text
+
+
+def test_a_name_that_is_no_identifier_survives_in_a_formula():
+    dim = 2 * symbol("batch size")
+    assert parse_dim(format_dim(dim), ["batch size"]) == dim
+
+
+def test_own_rules_go_by_version(monkeypatch):
+    monkeypatch.setitem(registry._rules, "Relu", dict(registry._rules["Relu"]))
+
+    @rule("Relu", since=14)
+    def doubled(ctx):
+        ctx.set([2 * ctx.shape(0, rank=1)[0]])
+
+    node, types = helper.make_node("Relu", ["x"], ["y"]), {"x": helper.make_tensor_type_proto(1, ["n"])}
+    assert [dims(infer_node(node, types, opset=opset)["y"]) for opset in (13, 14, None)] == [
+        ["n"],
+        ["2*n"],
+        ["2*n"],
+    ]
+
+
+def test_one_node_with_a_constant():
+    node = helper.make_node("Reshape", ["x", "s"], ["y"])
+    assert dims(infer_node(node, {"x": helper.make_tensor_type_proto(1, ["n", 6]), "s": [-1, 2]})["y"]) == [
+        "3*n",
+        2,
+    ]
+
+
+@pytest.fixture
+def stored(tmp_path):
+    model = parse(
+        "g (float[n,64] x) => (float[?,?] y) { h = MatMul(x, w) y = Add(h, b) }",
+        w=floats(64, 32),
+        b=floats(32),
+    )
+    want = run_ort(model, {"x": floats(2, 64)})
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="weights", size_threshold=1024)
+    return tmp_path / "m.onnx", want
+
+
+@pytest.mark.parametrize("out", ["m.onnx", "beside.onnx", "elsewhere/out.onnx"])
+def test_the_command_writes_a_valid_model_with_its_external_data(stored, out):
+    path, want = stored
+    result = CliRunner().invoke(cli, ["shapes", str(path), "-o", str(path.parent / out), "--json"])
+    assert json.loads(result.output)["resolved"] == 2
+    onnx.checker.check_model(path.parent / out, full_check=True)
+    written = onnx.load(path.parent / out)
+    assert dims(written.graph.value_info[0]) == ["n", 32]
+    np.testing.assert_array_equal(run_ort(written, {"x": floats(2, 64)}), want)
+
+
+def test_the_weights_file_is_never_the_output(stored):
+    with pytest.raises(UnonnxError, match="holds the weights"):
+        analyze(stored[0]).save(stored[0].parent / "weights")
+
+
+def test_no_large_weight_is_read(stored):
+    (stored[0].parent / "weights").unlink()
+    assert (
+        shapes_of(stored[0])["y"]
+        == shapes_of(onnx.load(stored[0], load_external_data=False))["y"]
+        == ["n", 32]
+    )
+
+
+def test_weights_that_do_not_fit_move_to_a_file(stored, monkeypatch):
+    model = onnx.load(stored[0])
+    monkeypatch.setattr(onnx.checker, "MAXIMUM_PROTOBUF", 4096)
+    analyze(model).save(out := stored[0].parent / "big.onnx")
+    assert out.stat().st_size < 4096
+    np.testing.assert_array_equal(run_ort(onnx.load(out), {"x": floats(2, 64)}), stored[1])
+
+
+def test_the_table(tmp_path):
+    onnx.save(model_of("float[n,a] x", "r = Relu(x) y = NonZero(r)"), tmp_path / "m.onnx")
+    output = CliRunner().invoke(cli, ["shapes", str(tmp_path / "m.onnx"), "--dim", "n=1"]).output
+    for part in ("float32[1, a]", "1 of 2 values resolved", "NonZero", "a size depends on data"):
+        assert part in output
