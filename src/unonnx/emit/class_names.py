@@ -51,7 +51,7 @@ def _wishes(definition: ClassDef, own: str, rivals: list[ClassDef]) -> Iterator[
         yield "Network"
     shared = {field.name for rival in rivals for field in rival.fields}
     extra = [field.name for field in definition.fields if field.name not in shared]
-    if 0 < len(extra) < len(definition.fields):
+    if 0 < len(extra) < len(definition.fields) and extra[0].isalpha():
         yield f"{own}With{camel_case(extra[0])}"
     yield from (
         camel_case(word) + own for word in reversed(_path(definition)[-3:-1]) if camel_case(word) != own
@@ -78,6 +78,7 @@ def _words(member: Member) -> tuple[str, ...]:
     for name in member.path:
         if name.isdigit() and words:
             words[-1] = singular(words[-1]) if len(words[-1]) > 2 else "block"
+            words[-1] = "block" if words[-1] == "stage" and member.path[0][-1].isdigit() else words[-1]
         else:
             words.append(re.sub(r"_?\d+$", "", identifier(name, "block")) or "block")
     return tuple(words)

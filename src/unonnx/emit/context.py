@@ -41,6 +41,11 @@ class Unit:
     methods: dict[Function, Method] = field(default_factory=dict)
     named_sizes: set[str] = field(default_factory=set)
 
+    def size_name(self, size: Dim) -> str:
+        first = next((value.shape for value in self.model.graph.inputs), None) or ()
+        is_batch = len(first) > 1 and size == first[0]
+        return roles.size_name(size, self.named_sizes) or ("batch" if is_batch else "")
+
 
 @dataclass(eq=False)
 class _Sizes:
@@ -132,7 +137,7 @@ class Context:
         assert not isinstance(size, int)
         if self.is_root:
             raise UnsupportedError(f"the size {size} cannot be read from any tensor at hand")
-        name = roles.size_name(size, self.unit.named_sizes) or "length"
+        name = self.unit.size_name(size) or "length"
         return self.request(size, Var(name, type=INTEGER, kind="host"))
 
     def knows(self, size: Dim) -> bool:
@@ -271,7 +276,8 @@ class Context:
         return self.language.weight(self.unit.layout.reference(self.module, member), member)
 
     def _stored(self, value: Value) -> Expr:
-        home = self.unit.tree.homes[value]
+        if (home := self.unit.tree.homes.get(value)) is None:
+            raise UnsupportedError("the constant is not stored")  # a later spelling does without it
         if not is_within(home.path, self.module.path):
             return self.request(value, Var(*roles.parameter_hints(value), type=value.type))
         return self.language.weight(self.unit.layout.reference(self.module, home), home)
@@ -293,6 +299,7 @@ class Context:
 
     def spell(self, node: Node) -> list[Expr | None]:
         self.node = node
+        self.language.admit(node)
         reason = UnsupportedError("this operator is not supported")
         for spelling in self.unit.spellings.by_op.get(node.op, ()):
             written = len(self.body)
@@ -359,7 +366,7 @@ class Context:
             return found
         sizes, axis = found
         if axis not in sizes.variables:
-            name = roles.size_name(recipe, self.unit.named_sizes)
+            name = self.unit.size_name(recipe)
             hints = (name,) if name else roles.axis_names(axis, sizes.rank)
             sizes.variables[axis] = Var(*hints, type=INTEGER, kind="host", pinned=True)
         return sizes.variables[axis]

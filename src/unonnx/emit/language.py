@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from unonnx.emit.code import Block, Code, Expr, Stmt, Var
 from unonnx.emit.spelling import Scalar, Tensor
-from unonnx.ir.graph import Value
+from unonnx.ir.graph import Node, Value
 from unonnx.ir.types import DType, TensorType
 from unonnx.structure.tree import Member, Stored
 
@@ -30,6 +30,9 @@ class Language(ABC):
 
     def check(self, value: Value) -> None:  # noqa: B027
         """Raise UnsupportedError for a value that no variable can hold."""
+
+    def admit(self, node: Node) -> None:  # noqa: B027
+        """Raise UnsupportedError for a node that is to be kept from every spelling."""
 
     # Between the host and the device
 

@@ -6,7 +6,7 @@ from unonnx.emit import roles
 from unonnx.emit.code import Block, Expr, Var, blocks, statements, stmt, substitute
 from unonnx.emit.context import Context, Unit
 from unonnx.emit.identifiers import identifier
-from unonnx.emit.polish import coalesce_copies, inline_single_uses, remove_unused
+from unonnx.emit.polish import coalesce_copies, inline_single_uses, remove_unused, split_assignments
 from unonnx.emit.program import Method
 from unonnx.emit.rolling import roll
 from unonnx.emit.sequences import chain_sequences
@@ -44,6 +44,7 @@ def write_method(unit: Unit, function: Function) -> Method:
         method.parameters = {v: argument for v, argument in method.parameters.items() if v in read}
     inline_single_uses(method.body)
     coalesce_copies(method.body, into_unpacking=not unit.language.is_static)
+    split_assignments(method.body)
     return method
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from unonnx.emit.code import Block, Expr, Stmt, Var, blocks, statements, substitute, transform
+from unonnx.emit.code import Block, Expr, Stmt, Var, assign, blocks, statements, substitute, transform
 
 _WIDEST = 80  # roughly the characters of one expression
 _DEEPEST = 2  # calls within the arguments of calls
@@ -98,3 +98,17 @@ def coalesce_copies(body: Block, *, into_unpacking: bool) -> None:
             substitute(rest, renamed.get)
         if not final.targets:
             block.pop()
+
+
+def split_assignments(body: Block) -> None:
+    """One assignment to a line, unless they have to happen at once."""
+    for block in blocks(body):
+        block[:] = [part for statement in block for part in _parts(statement)]
+
+
+def _parts(statement: Stmt) -> Block:
+    if statement.form != "assign" or len(statement.targets) < 2:
+        return [statement]
+    parts = list(map(assign, statement.targets, statement.values))
+    overwritten = any(set(statement.targets[:index]) & set(part.reads()) for index, part in enumerate(parts))
+    return [statement] if overwritten else parts

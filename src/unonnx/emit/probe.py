@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
+from unonnx.emit import roles
 from unonnx.emit.code import Expr, Var, fingerprint, name
 from unonnx.emit.context import INTEGER, Context, Unit
 from unonnx.errors import UnsupportedError
@@ -90,7 +91,7 @@ class _Probe(Context):
         sources = tuple(weight.source for weight in stored.values())
         is_shareable = any(source is not None and source.trainable for source in sources)
         identity = (fingerprint(constructor), sources) if is_shareable else self.node
-        self.found_layer = Layer(hint, constructor, identity, stored)
+        self.found_layer = Layer(roles.layer_name(self.node) or hint, constructor, identity, stored)
         return name(hint)
 
     def store(self, hint: str, data: Data, *, trainable: bool = False) -> Expr:

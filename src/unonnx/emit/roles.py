@@ -11,14 +11,14 @@ from unonnx.ir import dims
 from unonnx.ir.dims import Dim
 from unonnx.ir.graph import Node, Value
 from unonnx.ir.paths import named_path
-from unonnx.ir.signatures import ATTENTION
+from unonnx.ir.signatures import ATTENTION, LINEAR
 from unonnx.ir.types import DType, SequenceType
 from unonnx.structure.tree import Member
 
 _BY_USE = {
     (ATTENTION, 0): "query", (ATTENTION, 1): "key", (ATTENTION, 2): "value", (ATTENTION, 3): "mask",
     ("Attention", 0): "query", ("Attention", 1): "key", ("Attention", 2): "value", ("Attention", 3): "mask",
-    ("Softmax", 0): "scores", ("If", 0): "condition",
+    ("Softmax", 0): "scores", 
     ("RotaryEmbedding", 1): "cos", ("RotaryEmbedding", 2): "sin",
 }  # fmt: skip
 _BY_ORIGIN = {
@@ -64,6 +64,12 @@ def _later_role(value: Value, distance: int = 0) -> str:
         if carries and (found := _later_role(user.output, distance + 1)):
             return found
     return ""
+
+
+def layer_name(node: Node) -> str:
+    """The name of a projection that the exporter left without one."""
+    found = _later_role(node.output) if node.op == LINEAR else ""
+    return found if found in ("query", "key", "value") else ""
 
 
 def given_name(value: Value) -> str:

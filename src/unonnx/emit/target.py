@@ -65,7 +65,7 @@ class Target(ABC):
         registries = [self.lowerings, decompose]
         changed, refusals = legalize(model, Prober(self._unit(model)).check, registries)
         if changed and simplified and not refusals:
-            simplify(model, fuse=False)
+            simplify(model)
             _, refusals = legalize(model, Prober(self._unit(model)).check, registries)
         for value in dict.fromkeys([*model.graph.inputs, *model.graph.outputs]) if not refusals else ():
             try:

@@ -6,12 +6,14 @@ import re
 from collections import Counter, defaultdict
 from functools import lru_cache
 
+import numpy as np
 from onnx import NodeProto
 
-from unonnx.ir.graph import Model, Scope
+from unonnx.ir.graph import Model, Node, Scope, Value
 from unonnx.ir.paths import named_path
 
 _DEEPEST = 32
+_INLINED_BRANCH = re.compile(r"If_(\d+)_(then|else)_branch__Inline_\d+__")
 _CALL_NUMBER = re.compile(r"(.+)_\d+")
 
 
@@ -25,7 +27,10 @@ def scope_of(node: NodeProto, class_names: dict[Scope, str]) -> Scope:
         for scope, qualified in zip(scopes, classes, strict=False):
             class_names.setdefault(scope, qualified.rpartition(".")[2])
         return scopes[-1] if scopes else ()
-    return _scope_in_name(node.name.rpartition("/")[0]) if isinstance(node.name, str) else ()
+    name = node.name
+    if node.domain == "com.microsoft" and node.output and isinstance(name, str) and "/" not in name:
+        name = node.output[0]  # an optimizer's node takes over the output of the last one that it replaces
+    return _scope_in_name(name.rpartition("/")[0]) if isinstance(name, str) else ()
 
 
 def _text_list(text: str) -> list[str]:
@@ -49,31 +54,15 @@ def _scope_in_name(folder: str) -> Scope:
 def settle_scopes(model: Model) -> None:
     """Correct the scopes against the names of the weights, which are the checkpoint's keys."""
     nodes = [node for node in model.graph.walk() if node.scope]
+    _shorten_branch_prefixes(nodes)
     owners = [
         (node, path[:-1])
         for node in nodes
         for value in node.operands
         if value.data is not None and len(path := named_path(value.name)) > 1
     ]
-    known = {scope[:depth] for scope in {node.scope for node in nodes} for depth in range(1, len(scope) + 1)}
-    # Only TorchScript numbers a module's later calls, and only there names start at the root.
-    weighted = {name for _, path in owners for name in path}
-    for node in nodes:
-        later_call = node.name.startswith("/") and _CALL_NUMBER.fullmatch(node.scope[-1])
-        if later_call and node.scope[-1] not in weighted and (*node.scope[:-1], later_call[1]) in known:
-            node.scope = (*node.scope[:-1], later_call[1])
-
-    # A container that is never called is missing from the scopes, but not from the weights' names.
-    votes: dict[Scope, Counter[Scope]] = defaultdict(Counter)
-    for node, path in owners:
-        shared = 0
-        while shared < min(len(path), len(node.scope)) and path[-1 - shared] == node.scope[-1 - shared]:
-            shared += 1
-        differing = (*path[: len(path) - shared], *node.scope[: len(node.scope) - shared])
-        if shared and (len(path) != len(node.scope) or not differing):
-            for cut in range(shared):
-                votes[node.scope[: len(node.scope) - cut]][path[: len(path) - cut]] += 1
-    moves = {scope: paths.most_common(1)[0][0] for scope, paths in votes.items()}
+    _merge_later_calls(nodes, {name for _, path in owners for name in path})
+    moves = _missing_containers(owners)
 
     def moved(scope: Scope) -> Scope:
         for depth in range(len(scope), 0, -1):
@@ -84,3 +73,51 @@ def settle_scopes(model: Model) -> None:
     for node in nodes:
         node.scope = moved(node.scope)
     model.class_names = {moved(scope): name for scope, name in model.class_names.items()}
+
+
+def _shorten_branch_prefixes(nodes: list[Node]) -> None:
+    """ONNX's inliner glues the path of a branch to the front of every name inside it."""
+    for node in nodes:
+        if branch := _INLINED_BRANCH.fullmatch(node.scope[0]):
+            short = f"{branch[2]}_branch{'' if branch[1] == '0' else f'_{branch[1]}'}"
+            node.scope = (short, *node.scope[1:])
+            for value in node.operands:
+                if value.data is not None and value.name.startswith(branch[0]):
+                    value.name = f"{short}.{value.name.removeprefix(branch[0])}"
+
+
+def _merge_later_calls(nodes: list[Node], attributes: set[str]) -> None:
+    """TorchScript numbers a module's later calls, and may give each a copy of a transposed weight."""
+    known = {scope[:depth] for scope in {node.scope for node in nodes} for depth in range(1, len(scope) + 1)}
+    firsts: dict[tuple[Scope, str, int], Value] = {}
+    for node in nodes:
+        if not node.name.startswith("/"):
+            continue
+        later = _CALL_NUMBER.fullmatch(node.scope[-1])
+        scope = (*node.scope[:-1], later[1]) if later and later[0] not in attributes else node.scope
+        is_later = scope != node.scope and scope in known
+        node.scope = scope if is_later else node.scope
+        for position, value in enumerate(node.inputs):
+            if value is not None and value.trainable and not named_path(value.name):
+                first = firsts.setdefault((node.scope, node.op, position), value)
+                if is_later and first is not value and _equal(first, value):
+                    node.set_input(position, first)
+
+
+def _equal(one: Value, other: Value) -> bool:
+    assert one.data is not None and other.data is not None
+    return one.type == other.type and np.array_equal(one.data.load(), other.data.load())
+
+
+def _missing_containers(owners: list[tuple[Node, Scope]]) -> dict[Scope, Scope]:
+    """A container that is never called is missing from the scopes, but not from the weights' names."""
+    votes: dict[Scope, Counter[Scope]] = defaultdict(Counter)
+    for node, path in owners:
+        shared = 0
+        while shared < min(len(path), len(node.scope)) and path[-1 - shared] == node.scope[-1 - shared]:
+            shared += 1
+        # Paths of one length that differ are two modules whose equal weights were merged.
+        if len(path) != len(node.scope) or path == node.scope:
+            for cut in range(shared):
+                votes[node.scope[: len(node.scope) - cut]][path[: len(path) - cut]] += 1
+    return {scope: paths.most_common(1)[0][0] for scope, paths in votes.items()}

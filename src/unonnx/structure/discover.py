@@ -10,7 +10,6 @@ from unonnx.ir.paths import common_scope
 from unonnx.ir.signatures import SIZES
 from unonnx.structure.foreign_scopes import normalize_scopes
 from unonnx.structure.key_scopes import key_of, scopes_from_keys, weights_of
-from unonnx.structure.moves import adopt_strays
 from unonnx.structure.repeats import cut_widths, find_runs, narrow_cuts
 from unonnx.structure.schedule import post_order
 
@@ -32,7 +31,6 @@ def discover(model: Model) -> None:
             scopes_from_keys(nodes)
         elif not from_torch:
             finder.repeats(nodes)
-        adopt_strays(nodes)
         finder.long_stretches(nodes)
 
 

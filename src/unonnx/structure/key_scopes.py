@@ -29,14 +29,17 @@ def scopes_from_keys(nodes: list[Node]) -> None:
         return
     for node in weighted:
         node.scope = node.scope or key_of(node)
-    before, after = anchors_around(nodes)
+    _place_between([node for node in weighted if not node.scope], *_anchors_around(nodes))
+    _place_between([node for node in nodes if not node.scope], *_anchors_around(nodes))
 
+
+def _place_between(nodes: list[Node], before: Anchors, after: Anchors) -> None:
     # The first and the last item of a list have no neighbour to show where they end, so they
     # follow the other items.
     depths: dict[Hashable, int] = defaultdict(int)
     guesses: list[tuple[Node, Scope, Hashable]] = []
     for node in nodes:
-        if node.scope or node.name.startswith("/") or node not in before:
+        if node.name.startswith("/") or node not in before:
             continue
         # A layer opens a block, and any other node closes one.
         anchor, distance = after.get(node, before[node]) if weights_of(node) else before[node]
@@ -49,7 +52,7 @@ def scopes_from_keys(nodes: list[Node]) -> None:
         node.scope = anchor[: depths[place]]
 
 
-def anchors_around(nodes: list[Node]) -> tuple[Anchors, Anchors]:
+def _anchors_around(nodes: list[Node]) -> tuple[Anchors, Anchors]:
     """For each node, the nearest layer that leads to it, and the nearest that it leads to."""
     return (
         _nearest_anchors(nodes, lambda node: (value.producer for value in node.reads())),

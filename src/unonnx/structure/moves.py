@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from itertools import islice
+from collections import defaultdict
 
 from unonnx.ir.graph import Graph, Node, Scope, Value
-from unonnx.ir.paths import common_scope, is_within
+from unonnx.ir.paths import common_scope
 from unonnx.structure.host import DIM
-from unonnx.structure.key_scopes import anchors_around, weights_of
+from unonnx.structure.key_scopes import weights_of
 
 # Cheap, and often merged with an equal node of a sibling module.
 _REPEATABLE = {"ConstantOfShape", "Relu", "LeakyRelu", "Swish", "Gelu", "Mish"}
@@ -29,28 +28,6 @@ def _reads_weight(node: Node) -> bool:
 
 def _prefixes(scope: Scope) -> set[Scope]:
     return {scope[:depth] for depth in range(1, len(scope) + 1)}
-
-
-def adopt_strays(nodes: list[Node]) -> None:
-    """Put a node that runs between two layers of one module into that module.
-
-    Exporters and optimizers drop the scope of nodes that they make. `nodes` is in running order.
-    """
-    uses = Counter(weight for node in nodes for weight in weights_of(node))
-    weighted: set[Scope] = set()
-    called_twice: set[Scope] = set()
-    for node in nodes:
-        for weight in weights_of(node):
-            weighted |= _prefixes(node.scope)
-            if uses[weight] > 1 and sum(user.scope == node.scope for user, _ in islice(weight.uses, 64)) > 1:
-                called_twice |= _prefixes(node.scope)
-    before, after = anchors_around(nodes)
-    for node in nodes:
-        if node in before and node in after and not weights_of(node) and not node.subgraphs:
-            home = common_scope([before[node][0], after[node][0]])
-            own = max(_prefixes(node.scope) & weighted, key=len, default=())
-            if len(home) > len(own) and is_within(home, own) and home not in called_twice:
-                node.scope = home
 
 
 def unshare(graph: Graph) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from unonnx.ir.graph import Graph, Model, Node, Scope, Value
 from unonnx.ir.paths import is_within
+from unonnx.structure.key_scopes import weights_of
 from unonnx.structure.schedule import cluster, post_order
 from unonnx.structure.tree import Function, Member, Tree
 
@@ -76,7 +77,7 @@ class _Outliner:
         own = set(nodes)
         sources = {n: [v.producer for v in self.reads[n] if v.producer in own] for n in nodes}
         group_of: dict[Node, Hashable] = {node: self._callee(node.scope, module) or node for node in nodes}
-        runs = cluster(nodes, group_of, sources)
+        runs = cluster(nodes, group_of, sources, lambda knot: self._adopter(knot, group_of))
         run_counts = Counter(group_of[run[0]] for run in runs)
         run_of = {node: index for index, run in enumerate(runs) for node in run}
         shared = {v for n in nodes for v in self.reads[n] if run_of.get(v.producer) != run_of[n]}  # type: ignore[arg-type]
@@ -98,6 +99,15 @@ class _Outliner:
                 for graph in step.subgraphs:
                     self.tree.subgraphs[graph] = self.graph_steps(graph, module)
         return self._ordered(steps, outputs)
+
+    def _adopter(self, knot: list[Node], group_of: dict[Node, Hashable]) -> Member | None:
+        """The module in whose midst some nodes run that lost their scope, unless it is called twice."""
+        modules = {group for node in knot if isinstance(group := group_of[node], Member)}
+        strays = [node for node in knot if group_of[node] is node]
+        uses = Counter((weight, node.scope) for node in knot for weight in weights_of(node))
+        is_one_call = len(modules) == 1 and max(uses.values(), default=0) == 1
+        can_move = not any(node.subgraphs or weights_of(node) or node in self.tree.layers for node in strays)
+        return modules.pop() if is_one_call and can_move else None
 
     def _is_partial(self, run: list[Node], callee: Member) -> bool:
         """Whether a short run is less than a whole call, which uses every layer of the module."""

@@ -152,7 +152,7 @@ class _Placer:
         related = is_within(scope, path[:-1]) or is_within(path[:-1], scope)
         if not (len(path) > 1 and related and self._is_free(path)):
             # A bare name is a key only in a model that has no modules, or for what is learned.
-            is_key = len(path) == 1 and learned and bool(re.search("[a-zA-Z]{3}[a-zA-Z_]*$", path[0]))
+            is_key = len(path) == 1 and learned and bool(re.fullmatch("[a-zA-Z_]{3,}", path[0]))
             owner = self.tree.root if is_key and self.model.class_names else self._holder(scope)
             name = path[-1] if path and (is_key or not scope) else _role(value, users[0], learned)
             path = (*owner.path, owner.free_name(name))
@@ -193,11 +193,11 @@ def _role(value: Value, user: Node, learned: bool) -> str:
     given = names[position] if position < len(names) else ""
     if len(given) > 2 and given not in ("data", "input", "inputs", "data_0"):
         return given.lower()
-    if user.op in ("Add", "Sub") or (given == "B" and user.op != "MatMul"):
-        return "bias" if learned else "offset"
     if user.op in ("Mul", "Div"):
         return "scale"
-    return "weight" if learned or len(value.shape or ()) > 1 else "table"
+    if user.op in ("Add", "Sub") or (given == "B" and learned and user.op != "MatMul"):
+        return "bias" if learned else "offset"
+    return "weight" if learned else "table" if value.dtype.is_float else "indices"
 
 
 def _holds_batch_norm(model: Model, node: Node) -> bool:

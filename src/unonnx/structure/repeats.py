@@ -44,33 +44,65 @@ def narrow_cuts(widths: Array) -> list[int]:
     return [*cuts, end]
 
 
+class _Span(NamedTuple):
+    """A stretch that holds its period twice or more. `width` is that of its narrowest cut."""
+
+    start: int
+    end: int
+    period: int
+    width: int
+
+
 def find_runs(nodes: list[Node]) -> list[Run]:
-    """Runs of blocks with the same operators, that do not overlap. The longest are taken first."""
+    """Runs of blocks with the same operators, that do not overlap. Narrow and long ones go first."""
     kinds: dict[Hashable, int] = {}
     tokens = np.array([kinds.setdefault((node.op, len(weights_of(node))), len(kinds)) for node in nodes])
     weighted = np.array([bool(weights_of(node)) for node in nodes])
     widths, free = cut_widths(nodes), np.ones(len(nodes), np.bool_)
+    spans = [
+        _Span(start, end, period, int(widths[start + 1 : start + period + 1].min()))
+        for start, end, period in _periodic_spans(tokens)
+    ]
     runs = []
-    for start, end, period in sorted(
-        _periodic_spans(tokens), key=lambda s: (-((s[1] - s[0]) // s[2] * s[2]), s[2])
-    ):
-        while start < end and not free[start] and free[end - 1]:
-            start += int(free[start:end].argmax())
-        if not free[start]:
+    for span in sorted(spans, key=lambda s: (s.start - s.end + s.period, s.period)):
+        if not free[span.start : span.end].any() or _is_made_of_runs(span, spans):
             continue
-        end = start + (int(free[start:end].argmin()) or end - start)
-        repeats = (end - start) // period
-        has_weights = weighted[start : start + period].any()
-        if repeats < 2 or repeats * period < (_SHORTEST_RUN if has_weights else _SHORTEST_WEIGHTLESS_RUN):
+        start = span.start + int(free[span.start : span.end].argmax())
+        end = start + (int(free[start : span.end].argmin()) or span.end - start)
+        period = span.period
+        if end - start < 2 * period:
             continue
         # The blocks may slide within the span. They should begin at a narrow place, and with a layer.
         start = min(
-            range(start, end - repeats * period + 1),
-            key=lambda first: (widths[first + period], not weighted[first], -first),
+            range(start, start + period),
+            key=lambda first: (
+                widths[first + period],
+                -((end - first) // period),
+                not weighted[first],
+                -first,
+            ),
         )
-        free[start : start + repeats * period] = False
-        runs.append(Run(start, period, repeats))
+        repeats = (end - start) // period
+        shortest = _SHORTEST_RUN if weighted[start : start + period].any() else _SHORTEST_WEIGHTLESS_RUN
+        is_parallel = (
+            widths[start + repeats * period] >= widths[start] + repeats - 1 > 2
+        )  # like query, key, value
+        is_fragment = period < _SHORTEST_RUN and widths[start + period] > 1
+        if repeats > 1 and repeats * period >= shortest and not (is_parallel or is_fragment):
+            free[start : start + repeats * period] = False
+            runs.append(Run(start, period, repeats))
     return sorted(runs)
+
+
+def _is_made_of_runs(span: _Span, spans: list[_Span]) -> bool:
+    """Whether its block is a stage of a network rather than a layer."""
+    if span.period < 4 * _SHORTEST_RUN:
+        return False
+    covered = np.zeros(span.end - span.start, np.bool_)
+    for other in spans:
+        if _SHORTEST_RUN <= other.period <= span.period // 3 and other.width <= span.width:
+            covered[max(0, other.start - span.start) : max(0, other.end - span.start)] = True
+    return bool(covered.mean() > 0.5)
 
 
 def _periodic_spans(tokens: Array) -> list[tuple[int, int, int]]:

@@ -33,9 +33,15 @@ def post_order(roots: Iterable[T], before: Callable[[T], Iterable[T]], seen: set
 
 
 def cluster(
-    nodes: Sequence[Node], group_of: Mapping[Node, Hashable], sources: Mapping[Node, list[Node]]
+    nodes: Sequence[Node],
+    group_of: dict[Node, Hashable],
+    sources: Mapping[Node, list[Node]],
+    adopter: Callable[[list[Node]], Hashable],
 ) -> list[list[Node]]:
-    """Split the groups into as few runs as it takes for no two runs to wait on each other."""
+    """Split the groups into as few runs as it takes for no two runs to wait on each other.
+
+    Groups that wait on each other become one instead, if `adopter` names a group for their nodes.
+    """
     members: dict[Hashable, list[Node]] = defaultdict(list)
     before: dict[Hashable, dict[Hashable, None]] = defaultdict(dict)
     after: dict[Hashable, dict[Hashable, None]] = defaultdict(dict)
@@ -53,7 +59,11 @@ def cluster(
             runs.append(members[group])
         elif knot:
             tangled = sorted((node for g in knot for node in members[g]), key=position.__getitem__)
-            runs += _untangle(tangled, group_of, sources, position)
+            if (group := adopter(tangled)) is None:
+                runs += _untangle(tangled, group_of, sources, position)
+            else:
+                group_of.update(dict.fromkeys(tangled, group))
+                runs.append(tangled)
     return runs
 
 
