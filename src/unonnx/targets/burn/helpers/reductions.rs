@@ -15,15 +15,21 @@ pub fn reduce_or<const D: usize, K: Basic>(
     Tensor::<1, K>::from_data([identity], (&x.device(), x.dtype())).expand(Shape::new(dims))
 }
 
-/// What to subtract so that `exp` cannot overflow: the maximum, or 0 where there is no finite one.
-pub fn finite_max<const D: usize>(x: Tensor<D>, axes: &[i64]) -> Tensor<D> {
-    let top = reduce_or(x.detach(), axes, Tensor::max_dims, 0.0);
-    top.clone().mask_fill(top.is_inf(), 0.0)
+/// `log(sum(exp(x)))` without overflow.
+pub fn log_sum_exp<const D: usize>(x: Tensor<D>, axes: &[i64]) -> Tensor<D> {
+    let top = reduce_or(x.clone().detach(), axes, Tensor::max_dims, 0.0);
+    let top = top.clone().mask_fill(top.is_inf(), 0.0);
+    (x - top.clone()).exp().sum_dims(axes).log() + top
 }
 
-pub fn log_sum_exp<const D: usize>(x: Tensor<D>, axes: &[i64]) -> Tensor<D> {
-    let top = finite_max(x.clone(), axes);
-    (x - top.clone()).exp().sum_dims(axes).log() + top
+/// Unlike Burn's own, it keeps the digits of a log probability near 0, and takes an empty axis.
+pub fn log_softmax<const D: usize>(x: Tensor<D>, axis: i64) -> Tensor<D> {
+    let shifted = x.clone() - reduce_or(x.detach(), &[axis], Tensor::max_dims, 0.0);
+    let tops = shifted
+        .zeros_like()
+        .mask_fill(shifted.clone().equal_scalar(0), 1.0);
+    let others = (shifted.clone().exp() - tops.clone()).sum_dim(axis) + (tops.sum_dim(axis) - 1.0);
+    shifted - others.log1p()
 }
 
 /// A running sum or product, by `Tensor::cumsum` or `cumprod` as `scan`.
@@ -43,39 +49,4 @@ pub fn accumulate<const D: usize, K: Basic>(
         x = Tensor::cat(vec![head, x.slice_dim(dim, ..-1)], dim);
     }
     orient(scan(x, dim))
-}
-
-/// The determinant of each matrix in the last two axes, by elimination with the largest pivot.
-pub fn determinant<const R: usize, const D: usize>(x: Tensor<D>) -> Tensor<R> {
-    let (dims, device, dtype) = (x.dims(), x.device(), x.dtype());
-    let (count, n) = (dims[..D - 2].iter().product(), dims[D - 1]);
-    let mut rest = reshape(x, [count, n, n]);
-    let mut product = Tensor::<3>::ones([count, 1, 1], (&device, dtype));
-    for size in (1..=n).rev() {
-        let best = rest
-            .clone()
-            .slice_dim(2, 0)
-            .abs()
-            .argmax(1)
-            .cast(DType::I64);
-        let row = rest.clone().gather(1, best.clone().repeat_dim(2, size));
-        let pivot = row.clone().slice_dim(2, 0);
-        product = product
-            * pivot
-                .clone()
-                .mask_where(best.clone().bool(), -pivot.clone());
-        // The first row takes the place of the pivot's, which flips the sign unless it is that row.
-        let rows = Tensor::arange(0..size as i64, (&device, DType::I64));
-        rest = rest
-            .clone()
-            .mask_where(along(rows, 1).equal(best), rest.slice_dim(1, 0))
-            .slice_dim(1, 1..);
-        let factors =
-            rest.clone().slice_dim(2, 0) / pivot.clone().mask_fill(pivot.equal_scalar(0), 1.0);
-        rest = (rest - factors * row).slice_dim(2, 1..);
-    }
-    reshape(
-        product,
-        core::array::from_fn(|axis| if D > 2 { dims[axis] } else { 1 }),
-    )
 }

@@ -6,10 +6,8 @@ from unonnx.emit.code import Expr, attribute
 from unonnx.emit.context import Context
 from unonnx.emit.spelling import Tensor
 from unonnx.errors import UnsupportedError
-from unonnx.ir.graph import Node
-from unonnx.passes.builder import Builder, Replacement
-from unonnx.targets.burn.ops.operands import HALVES, computed_as, may_be_empty, operand, refuse_types
-from unonnx.targets.burn.syntax import activation, lower, ops, option_of, ref, spell
+from unonnx.targets.burn.ops.operands import HALVES, in_single_precision, operand, refuse_types
+from unonnx.targets.burn.syntax import activation, lower, ops, option_of, spell
 
 # Burn's function, and the attributes that it takes.
 _FUNCTIONS = {
@@ -31,9 +29,7 @@ def _check(c: Context, x: Tensor) -> None:
     refuse_types(x, HALVES if c.node.op in _COMPOSITE else ())
 
 
-@lower(*_COMPOSITE)
-def in_single_precision(b: Builder, node: Node) -> Replacement:
-    return computed_as(b, node, HALVES)
+lower(*_COMPOSITE)(in_single_precision)
 
 
 @spell(*_FUNCTIONS)
@@ -93,8 +89,4 @@ def softmax(c: Context, x: Tensor, *, axis: int) -> Expr:
 @spell("LogSoftmax")
 def log_softmax(c: Context, x: Tensor, *, axis: int) -> Expr:
     _check(c, x)
-    if not may_be_empty(c, x.type.dims):
-        return activation.log_softmax(x, axis)
-    held = c.let(x, "x")
-    shifted = c.let(held - ops.finite_max(held, ref([axis])), "shifted")
-    return shifted - shifted.exp().sum_dim(axis).log()
+    return ops.log_softmax(x, axis)

@@ -15,9 +15,9 @@ from unonnx.passes.builder import Builder, Replacement
 from unonnx.targets.burn import syntax as rust
 from unonnx.targets.burn.ops.operands import (
     HALVES,
-    computed_as,
     constants,
     factor,
+    in_single_precision,
     operand,
     refuse_types,
     result_rank,
@@ -68,9 +68,7 @@ def expm1(c: Context, x: Tensor) -> Expr:
     return ops.expm1(x)
 
 
-@lower("Expm1")
-def in_single_precision(b: Builder, node: Node) -> Replacement:
-    return computed_as(b, node, HALVES)
+lower("Expm1")(in_single_precision)
 
 
 @spell("IsInf")

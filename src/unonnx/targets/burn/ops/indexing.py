@@ -132,3 +132,11 @@ def compress(c: Context, x: Tensor, condition: Tensor, *, axis: int | None) -> E
     if axis is None and x.type.rank > 1:
         return generic(x.flatten, 1)(0, -1).select(0, kept)
     return x.select(axis or 0, kept)
+
+
+@spell("Unique")
+def unique(c: Context, x: Tensor, *, axis: int | None, sorted: int) -> list[Expr]:
+    items = generic(x.flatten, 1)(0, -1) if axis is None and x.type.rank > 1 else x
+    element = "u8" if x.type.dtype == DType.BOOL else rust.host_type(x.type.dtype)
+    found = generic(ops.unique, element, "_", "_")(items, dim_of(x, axis or 0), bool(sorted))
+    return [*c.unpack(found, [*c.node.outputs, *"___"][:4])]

@@ -12,7 +12,7 @@ from unonnx.ir.graph import Node
 from unonnx.ir.types import DType
 from unonnx.passes.builder import Builder, Replacement
 from unonnx.targets.burn import syntax as rust
-from unonnx.targets.burn.ops.operands import computed_as, operand, refuse_types, result_rank
+from unonnx.targets.burn.ops.operands import computed_as, may_be_empty, operand, refuse_types, result_rank
 from unonnx.targets.burn.syntax import lower, ops, spell
 
 # Burn multiplies matrices of int32 and int64 only.
@@ -29,6 +29,8 @@ def matmul(c: Context, a: Tensor, b: Tensor) -> Expr:
         return a.dot(b)
     if min(a.type.rank, b.type.rank) < 2:
         raise UnsupportedError("Burn does not multiply a matrix by a vector")
+    if may_be_empty(c, [*a.type.dims, *b.type.dims]):
+        return ops.matmul(operand(c, a), operand(c, b))
     return operand(c, a).matmul(operand(c, b))  # type: ignore[no-any-return]
 
 

@@ -102,3 +102,7 @@ def computed_as(b: Builder, node: Node, carriers: Mapping[DType, DType]) -> Repl
         new if new.dtype == old.dtype else b.Cast(new, to=int(old.dtype))
         for old, new in zip(node.outputs, results, strict=True)
     ]
+
+
+def in_single_precision(b: Builder, node: Node) -> Replacement:
+    return computed_as(b, node, HALVES)

@@ -20,6 +20,7 @@ from unonnx.targets.burn.ops.operands import (
     computed_as,
     constants,
     dim_of,
+    in_single_precision,
     length_of,
     may_be_empty,
     refuse_types,
@@ -114,3 +115,23 @@ def cumulative(c: Context, x: Tensor, axis: Scalar, *, exclusive: int, reverse: 
         return attribute(x, call)(axis)
     first = rust.option(int(call == "cumprod") if exclusive else None)
     return ops.accumulate(x, axis, attribute(name("Tensor"), call), first, bool(reverse))
+
+
+@spell("LpNormalization")
+def normalize(c: Context, x: Tensor, *, axis: int, p: int) -> Expr:
+    refuse_types(x, HALVES)
+    if p not in (1, 2):
+        raise UnsupportedError(f"p = {p} is not supported")
+    held = c.let(x, "x")
+    norm = c.let(held.abs().sum_dim(axis) if p == 1 else held.square().sum_dim(axis).sqrt(), "norm")
+    return held / norm.mask_fill(norm.equal_scalar(0), 1)
+
+
+@spell("DFT")
+def fourier(
+    c: Context, x: Tensor, length: Scalar | None, axis: Scalar | None, *, inverse: int, onesided: int
+) -> Expr:
+    return ops.dft(x, -2 if axis is None else axis, rust.option(length), bool(inverse), bool(onesided))
+
+
+lower("LpNormalization")(in_single_precision)

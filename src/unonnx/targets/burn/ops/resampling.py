@@ -9,11 +9,10 @@ from unonnx.emit.code import Expr, attribute, name
 from unonnx.emit.context import Context
 from unonnx.emit.spelling import Tensor
 from unonnx.errors import UnsupportedError
-from unonnx.ir.graph import Node, Value
+from unonnx.ir.graph import Value
 from unonnx.passes import facts
-from unonnx.passes.builder import Builder, Replacement
 from unonnx.targets.burn import syntax as rust
-from unonnx.targets.burn.ops.operands import HALVES, computed_as, dim_of, refuse_types
+from unonnx.targets.burn.ops.operands import HALVES, dim_of, in_single_precision, refuse_types
 from unonnx.targets.burn.syntax import lower, module, ops, ref, spell, usize
 
 _COORDINATES = (
@@ -144,6 +143,4 @@ def grid_sample(
     return ops.grid_sample(x, grid, taps, attribute(ops, f"{padding_mode}_outside"), bool(align_corners))
 
 
-@lower("Resize", "GridSample")
-def in_single_precision(b: Builder, node: Node) -> Replacement:
-    return computed_as(b, node, HALVES)
+lower("Resize", "GridSample")(in_single_precision)
