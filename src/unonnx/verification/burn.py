@@ -158,7 +158,8 @@ def _build(root: Path, cases: dict[int, Case], outcomes: list[Outcome]) -> str |
         outcomes[number].warnings.clear()
     for record in records:
         message = record.get("message") or {}
-        if not message.get("spans") or (owner := _owner(message["spans"][0], drivers, owners)) is None:
+        owned = (_owner(span, drivers, owners) for span in message.get("spans", ()))
+        if (owner := next((number for number in owned if number is not None), None)) is None:
             continue
         if message["level"] == "error":
             failure = f"the generated code does not build:\n{message['rendered'][:_LONGEST_MESSAGE]}"
