@@ -10,6 +10,7 @@ import torch
 from support import floats, parse
 
 import unonnx
+from unonnx import cli
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "tiny_transformer.onnx"
 RELU = "g (float[n, 2] x) => (float[n, 2] y) { y = Relu(x) }"
@@ -83,6 +84,15 @@ def test_a_wrong_call_exits_2(command, arguments, message):
     result = command("convert", "m.onnx", *arguments)
     assert result.exit_code == 2 and message in result.stderr
     assert os.listdir() == ["m.onnx"]
+
+
+def test_an_unforeseen_error_does_not_read_as_a_difference(monkeypatch, capsys):
+    monkeypatch.setattr(cli, "cli", lambda prog_name: 1 // 0)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.delenv("UNONNX_DEBUG", raising=False)
+    with pytest.raises(SystemExit, match="2"):
+        cli.main()
+    assert "unexpected ZeroDivisionError" in capsys.readouterr().err
 
 
 def test_stale_declared_shapes_are_not_trusted():

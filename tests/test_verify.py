@@ -146,6 +146,31 @@ def test_random_outputs_do_not_count_as_verified(tmp_path):
         unonnx.convert(model, tmp_path / "out", verify=True)
 
 
+def test_noise_is_not_blamed_for_a_difference(tmp_path, monkeypatch):
+    miscompile(monkeypatch, lambda node: True)
+    model = parse("g (float[3] x) => (float[3] a, float[3] b) { a = RandomNormalLike(x) [wave] b = Sin(x) }")
+    result = unonnx.convert(model, tmp_path / "out", verify=True).verification
+    assert [(c.compared, c.ok) for c in result.comparisons] == [(False, True), (True, False)] * 2
+    assert result.first_departure.node == "wave"
+
+
+@pytest.mark.parametrize(
+    ("gap", "tolerance", "ok"), [(1e-3, None, True), (1e-4, None, False), (1e-3, 1e-4, False)]
+)
+def test_rounding_is_excused_only_as_far_as_onnx_runtime_shows_it(chain, monkeypatch, gap, tolerance, ok):
+    class Unsteady(Oracle):
+        def __init__(self, source, optimize=False):
+            super().__init__(source)
+            self.factor = np.float32(1 + gap * optimize)
+
+        def run(self, feed):
+            return [output * self.factor for output in super().run(feed)]
+
+    monkeypatch.setattr("unonnx.verification.Oracle", Unsteady)
+    edit("\n        return ", "\n        return 1.002 * ")
+    assert unonnx.verify("m.onnx", "out", tolerance=tolerance).ok == ok
+
+
 def test_a_model_stamped_with_the_newest_opset(tmp_path):
     model = parse(CHAIN, opset=onnx.defs.onnx_opset_version(), gain=floats(4))
     assert unonnx.convert(model, tmp_path / "out", verify=True).verification.ok

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import signal
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -22,13 +23,17 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except unonnx.UnonnxError as error:
-            from unonnx.ir.dump import printable
-
-            click.echo("Error: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
-            ctx.exit(AT_FAULT)
+            _fail(str(error))
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(INTERRUPTED)
+
+
+def _fail(message: str) -> NoReturn:
+    from unonnx.ir.dump import printable
+
+    click.echo("Error: " + "\n".join(map(printable, message.split("\n"))), err=True)
+    sys.exit(AT_FAULT)
 
 
 def _parse_dims(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, int]:
@@ -158,4 +163,13 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that half-written output is removed
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    cli(prog_name="unonnx")
+    try:
+        cli(prog_name="unonnx")
+    except Exception as error:  # Python's own exit status, 1, would read as "found a difference"
+        if os.environ.get("UNONNX_DEBUG"):
+            raise
+        _fail(
+            f"unexpected {type(error).__name__}: {error}\n"
+            "Either the model is invalid in a way that is not checked, or this is a bug in unonnx. "
+            "Set UNONNX_DEBUG=1 to see where."
+        )

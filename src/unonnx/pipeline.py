@@ -11,6 +11,7 @@ from unonnx.errors import UnonnxError
 from unonnx.ir.dump import dump
 from unonnx.ir.graph import Model
 from unonnx.passes.simplify import simplify, tidy
+from unonnx.passes.unfuse import unfuse
 from unonnx.passes.upgrade import upgrade
 from unonnx.reader import ModelSource, read
 from unonnx.shapes.engine import infer
@@ -43,6 +44,7 @@ def prepare(
     stages: list[tuple[str, str, Callable[[Model], object]]] = [
         ("shapes", "Inferring shapes", infer),
         ("upgrade", "Upgrading operators", upgrade),
+        ("unfuse", "Taking fused operators apart", unfuse),
     ]
     if settings.dequantize:
         from unonnx.passes.dequantize import dequantize

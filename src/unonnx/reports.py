@@ -7,11 +7,13 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from rich.text import Text
+
 from unonnx.console import say, table, text
 
 if TYPE_CHECKING:
     from unonnx.api import Report
-    from unonnx.verification import Verification
+    from unonnx.verification import Comparison, Verification
 
 
 def show_conversion(report: Report) -> None:
@@ -29,9 +31,9 @@ def show_verification(result: Verification) -> None:
             c.inputs,
             c.output,
             "" if c.shape is None else list(c.shape),
-            "-" if math.isinf(c.error) else f"{c.absolute_error:.1e}",
-            "-" if math.isinf(c.error) else f"{c.error:.1e}",
-            text(c.remark or "ok", "green") if c.ok else text(f"DIFFERS {c.remark}", "red"),
+            f"{c.absolute_error:.1e}" if math.isfinite(c.error) else "-",
+            f"{c.error:.1e}" if math.isfinite(c.error) else "-",
+            _verdict(c),
         )
         for c in result.comparisons
     ]
@@ -39,13 +41,21 @@ def show_verification(result: Verification) -> None:
         table(("inputs", "output", "shape", "max error", "relative", ""), rows)
     _show_notes(result.notes)
     if result.ok:
-        say(f"Matches ONNX Runtime (tolerance {result.tolerance:g}).", "bold green")
+        scope = "" if all(c.compared for c in result.comparisons) else " where it could be compared"
+        say(f"Matches ONNX Runtime{scope} (tolerance {result.tolerance:g}).", "bold green")
         return
     say(f"Differs from ONNX Runtime (tolerance {result.tolerance:g}).", "bold red")
     for line in result.failure.splitlines():
         say(line)
     if result.first_departure:
         say(f"First to depart: {result.first_departure}")
+
+
+def _verdict(row: Comparison) -> Text:
+    word, style = ("ok", "green") if row.ok else ("DIFFERS", "red")
+    if not row.compared:
+        word, style = "not compared", "yellow"
+    return text(f"{word} ({row.remark})" if row.remark else word, style)
 
 
 def show_summary(summary: dict[str, Any]) -> None:

@@ -69,6 +69,8 @@ def to_numpy(value: Any, dtype: DType = DType.UNKNOWN) -> Any:
     """`dtype` matters only for the types that torch carries in another."""
     if isinstance(value, dict):
         return {key: to_numpy(item) for key, item in value.items()}
+    if isinstance(value, str) or (isinstance(value, list) and hasattr(value, "shape")):  # strings
+        return np.array(value, object).reshape(getattr(value, "shape", ()))
     if isinstance(value, list | tuple):
         return [to_numpy(item, dtype) for item in value]
     if not isinstance(value, torch.Tensor):

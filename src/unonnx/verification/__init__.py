@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +20,7 @@ from unonnx.pipeline import Progress, Settings, quiet
 from unonnx.reader import ModelSource, Source, load_proto, read
 from unonnx.shapes.engine import infer
 from unonnx.verification import runners
-from unonnx.verification.compare import Distance, default_tolerance, distance
+from unonnx.verification.compare import default_tolerance, distance, draws_random_numbers
 from unonnx.verification.inputs import Inputs, read_inputs
 from unonnx.verification.invent import Trial, invent
 from unonnx.verification.locate import Departure, Locator
@@ -24,7 +28,10 @@ from unonnx.verification.oracle import Oracle, Rejected
 
 __all__ = ["Comparison", "Departure", "Verification", "verify"]
 
-_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+# Some models amplify rounding. ONNX Runtime's own answers, with and without its optimizations, show
+# how much: an error within this many times their gap is no evidence of a fault.
+_GAP_FACTOR = 3
+_CHAOTIC = 0.05  # an error of this size is no evidence of agreement, whatever the gap
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class Comparison:
     error: float  # the largest difference, relative to the output's largest value
     absolute_error: float
     ok: bool
+    compared: bool = True  # false where there was nothing to learn, for the reason in `remark`
     remark: str = ""
 
 
@@ -109,7 +117,7 @@ def _compare(
         trials = [_given_trial(model, oracle, given, number) for number, given in enumerate(inputs)]
     else:
         trials, result.notes = invent(model, oracle)
-    is_random = any(node.op.startswith(_RANDOM) for node in model.graph.walk())
+    is_random = draws_random_numbers(model)
     repeats = [oracle.run(trial.feed) if is_random else trial.expected for trial in trials]
     del oracle
 
@@ -120,30 +128,23 @@ def _compare(
         result.failure = str(failure)
         return result
 
-    compared = 0
+    optimized = cache(lambda: Oracle(source, optimize=True))
     failed: list[Trial] = []
     for trial, answer, repeat in zip(trials, answers, repeats, strict=True):
-        for name, got, want, again in zip(model.output_names, answer, trial.expected, repeat, strict=True):
-            found, remark = distance(got, want), ""
-            if is_random and distance(again, want).relative:
-                found, remark = Distance(), "random, so not compared"
-            elif not found.compared:
-                remark = "empty or all NaN"
-            compared += found.compared
-            ok = found.relative <= result.tolerance
-            shape = want.shape if isinstance(want, np.ndarray) else None
-            result.comparisons.append(
-                Comparison(
-                    trial.label, name, shape, found.relative, found.absolute, ok, found.problem or remark
-                )
-            )
-            if not ok:
-                failed.append(trial)
-    if not compared:
-        raise UnonnxError(
-            "nothing could be compared, since every output is random, empty or NaN: "
-            "pass inputs that give real values with --inputs FILE.npz"
-        )
+        rows = [
+            _comparison(trial.label, *output, result.tolerance)
+            for output in zip(model.output_names, answer, trial.expected, repeat, strict=True)
+        ]
+        if tolerance is None and any(not row.ok and math.isfinite(row.error) for row in rows):
+            with contextlib.suppress(Rejected):
+                gaps = map(distance, optimized().run(trial.feed), trial.expected)
+                rows = [_excused(row, gap.relative) for row, gap in zip(rows, gaps, strict=True)]
+        result.comparisons += rows
+        if not all(row.ok for row in rows):
+            failed.append(trial)
+    if not any(row.compared for row in result.comparisons):
+        reasons = "; ".join(dict.fromkeys(f"{row.output!r} is {row.remark}" for row in result.comparisons))
+        raise UnonnxError(f"nothing could be compared ({reasons}): pass other inputs with --inputs FILE.npz")
     if failed:
         progress("Looking for the first node that departs")
         try:
@@ -157,6 +158,23 @@ def _compare(
                     f"a fresh conversion agrees with ONNX Runtime: has {folder} been changed?"
                 )
     return result
+
+
+def _comparison(label: str, name: str, got: Any, want: Any, repeat: Any, tolerance: float) -> Comparison:
+    shape = want.shape if isinstance(want, np.ndarray) else None
+    if repeat is not want and distance(repeat, want).relative:
+        return Comparison(label, name, shape, math.nan, math.nan, True, compared=False, remark="random")
+    found = distance(got, want)
+    remark = found.problem if found.compared else "empty or all NaN"
+    ok = found.relative <= tolerance
+    return Comparison(label, name, shape, found.relative, found.absolute, ok, bool(found.compared), remark)
+
+
+def _excused(row: Comparison, gap: float) -> Comparison:
+    if row.ok or not row.error <= _GAP_FACTOR * gap < math.inf:
+        return row
+    remark = f"ill-conditioned: ONNX Runtime's own answers differ by {gap:.1e}"
+    return replace(row, ok=True, compared=row.error < _CHAOTIC, remark=remark)
 
 
 def _given_trial(model: Model, oracle: Oracle, given: Inputs, number: int) -> Trial:

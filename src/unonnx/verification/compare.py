@@ -17,6 +17,7 @@ _FLOAT32_TOLERANCE = 1e-4
 # A last-bit difference before a rounding step becomes a whole step after it.
 _QUANTIZED_TOLERANCE = 2e-2
 _QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _SMALLEST_SCALE = 1e-2
 _MASK_SIZE = 9e3  # masks are filled with -10000 or less
 
@@ -37,6 +38,10 @@ def default_tolerance(model: Model) -> float:
             tolerance = max(tolerance, _QUANTIZED_TOLERANCE)
         tolerance = max([tolerance, *(_TOLERANCES.get(value.dtype, 0) for value in node.outputs)])
     return tolerance
+
+
+def draws_random_numbers(model: Model) -> bool:
+    return any(node.op.startswith(_RANDOM) for node in model.graph.walk())
 
 
 def distance(got: Any, want: Any) -> Distance:

@@ -19,7 +19,7 @@ from unonnx.pipeline import Settings, compile_model
 from unonnx.reader import Source
 from unonnx.reader.order import in_running_order
 from unonnx.verification import runners
-from unonnx.verification.compare import distance
+from unonnx.verification.compare import distance, draws_random_numbers
 from unonnx.verification.oracle import Feed, Oracle
 
 
@@ -44,10 +44,16 @@ class Locator:
         self.inputs = [feed[value.name] for value in model.graph.inputs]
         nodes = [node for node in in_running_order(source.proto.graph.node) if node.op_type != "Constant"]
         self.makers: dict[str, NodeProto] = {name: node for node in nodes for name in node.output if name}
-        self.names = list(self.makers)
-        exposed = self._exposing(self.names)
-        results = Oracle(exposed).run(feed)
-        self.expected = {info.name: v for info, v in zip(exposed.proto.graph.output, results, strict=True)}
+        exposed = self._exposing(list(self.makers))
+        oracle = Oracle(exposed)
+        results = oracle.run(feed)
+        repeats = oracle.run(feed) if draws_random_numbers(model) else results
+        self.expected = {
+            info.name: result
+            for info, result, repeat in zip(exposed.proto.graph.output, results, repeats, strict=True)
+            if repeat is result or not distance(repeat, result).relative
+        }
+        self.names = [name for name in self.makers if name in self.expected]
 
     def first_departure(self, folder: Path) -> Departure | None:
         with self._converted([]) as (fresh, model):
@@ -78,8 +84,11 @@ class Locator:
 
     def _departing(self, folder: Path, model: Model) -> set[str]:
         results: list[Any] = runners.run(folder, model, [self.inputs])[0]
-        pairs = zip(model.output_names, results, strict=True)
-        return {name for name, got in pairs if distance(got, self.expected[name]).relative > self.tolerance}
+        return {
+            name
+            for name, got in zip(model.output_names, results, strict=True)
+            if name in self.expected and distance(got, self.expected[name]).relative > self.tolerance
+        }
 
     @contextmanager
     def _converted(self, exposed: Sequence[str]) -> Iterator[tuple[Path, Model]]:

@@ -30,11 +30,12 @@ class Rejected(UnonnxError):
 
 
 class Oracle:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, *, optimize: bool = False) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if not optimize:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         proto, folder = _with_links_resolved(source)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         try:
