@@ -80,12 +80,17 @@ def leaky_relu(b: Builder, m: Match) -> Replacement:
     return _on_floats(b, m, "LeakyRelu", alpha=slope) if slope is not None and 0 < slope < 1 else None
 
 
-_EXPONENTIAL = P.Exp(P.Sub("x", P.ReduceMax("x", "peak_axes", keepdims=1))).named("exponential")
+_SHIFTED = P.Sub("x", P.ReduceMax("x", "peak_axes", keepdims=1)).named("shifted")
+_EXPONENTIAL = P.Exp(_SHIFTED).named("exponential")
 
 
-@FUSE.match(P.Div(_EXPONENTIAL, P.ReduceSum("exponential", "axes", keepdims=1)))
+@FUSE.match(
+    P.Div(_EXPONENTIAL, P.ReduceSum("exponential", "axes", keepdims=1)),
+    P.Sub(_SHIFTED, P.Log(P.ReduceSum(P.Exp("shifted"), "axes", keepdims=1))),
+)
 def softmax(b: Builder, m: Match) -> Replacement:
     axes = axes_of(m["axes"], m["x"].shape)
     if axes is None or len(axes) != 1 or axes != axes_of(m["peak_axes"], m["x"].shape):
         return None
-    return _on_floats(b, m, "Softmax", axis=axes[0] - m["x"].tensor.rank)
+    op = "Softmax" if b.origin.op == "Div" else "LogSoftmax"
+    return _on_floats(b, m, op, axis=axes[0] - m["x"].tensor.rank)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from unonnx.emit.code import Code, Expr, Var, expr, setting
@@ -11,9 +11,11 @@ from unonnx.emit.spelling import Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.ir import dims
 from unonnx.ir.graph import Value
+from unonnx.ir.types import DType
 from unonnx.targets.torch.syntax import fixed_dtype, torch
 
 ALL = slice(None)
+_HALVES = (DType.FLOAT16, DType.BFLOAT16)
 _NEARBY = 32  # statements
 
 
@@ -58,7 +60,15 @@ def constants(items: Any) -> list[int] | None:
 def kept_dtype(x: Tensor) -> Expr | None:
     """The `dtype=` that stops torch from widening a sum or product of integers to int64."""
     dtype = x.type.dtype
-    return fixed_dtype(dtype) if dtype.is_integer and str(dtype) != "int64" else None
+    return fixed_dtype(dtype) if dtype.is_integer and dtype != DType.INT64 else None
+
+
+def widened(x: Tensor, compute: Callable[[Expr], Expr], source: Expr | None = None) -> Expr:
+    """`compute` in a float that is wide enough for sums of `x`, rounded once at the end."""
+    dtype, source = x.type.dtype, x if source is None else source
+    if dtype.is_integer:
+        return compute(source.double()).to(x.dtype)
+    return compute(source.float()).to(x.dtype) if dtype in _HALVES else compute(source)
 
 
 def definition(c: Context, x: Expr) -> Expr | None:

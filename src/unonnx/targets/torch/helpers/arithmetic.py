@@ -35,6 +35,16 @@ def integer_mean(x: Tensor, dims: Sequence[int], keepdim: bool = False) -> Tenso
     return x.sum(tuple(dims), keepdim).div(count, rounding_mode="trunc").to(x.dtype)
 
 
+def log_softmax(x: Tensor, dim: int) -> Tensor:
+    """Like `F.log_softmax`, which rounds the value of a dominant class to 0."""
+    if not x.shape[dim]:
+        return x
+    peak, position = x.max(dim, keepdim=True)
+    shifted = x.to(torch.promote_types(x.dtype, torch.float32)) - peak
+    others = shifted.exp().scatter(dim, position, 0).sum(dim, keepdim=True)
+    return (shifted - others.log1p()).to(x.dtype)
+
+
 def delay(x: Tensor, dim: int, first: int) -> Tensor:
     """Move every element one place along an axis, and put `first` in front."""
     shape = list(x.shape)

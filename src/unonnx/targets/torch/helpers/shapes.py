@@ -3,7 +3,6 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -50,13 +49,15 @@ def pad_with(
     x: Tensor, pads: list[int], value: Tensor | None = None, axes: list[int] | None = None
 ) -> Tensor:
     """Pad with one value. `pads` has the widths before each axis, then those after it."""
-    widths = [0] * (2 * x.ndim)
+    fill = x.new_zeros(()) if value is None else value.squeeze()
     for i, axis in enumerate(range(x.ndim) if axes is None else axes):
-        last = 2 * (x.ndim - 1 - axis % x.ndim)
-        widths[last : last + 2] = pads[i], pads[i + len(pads) // 2]
-    if value is None:
-        return F.pad(x, widths)
-    return torch.where(F.pad(torch.ones_like(x, dtype=torch.bool), widths), F.pad(x, widths), value.squeeze())
+        before, after = pads[i], pads[i + len(pads) // 2]
+        if before or after:
+            shape, size = list(x.shape), x.shape[axis]
+            shape[axis] = max(before, after, 0)
+            border = fill.expand(shape)
+            x = torch.cat([border, x, border], axis).narrow(axis, shape[axis] - before, before + size + after)
+    return x
 
 
 def pad_from_inside(x: Tensor, pads: list[int], mode: str, axes: list[int] | None = None) -> Tensor:

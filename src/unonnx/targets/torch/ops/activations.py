@@ -13,7 +13,7 @@ from unonnx.ir import dims
 from unonnx.ir.graph import Value
 from unonnx.ir.types import DType
 from unonnx.structure.tree import Stored
-from unonnx.targets.torch.syntax import F, construct, nn, spell, torch, unless
+from unonnx.targets.torch.syntax import F, construct, nn, ops, spell, torch, unless
 
 _PLAIN = {
     "Relu": (F.relu, "ReLU"),
@@ -131,7 +131,7 @@ def softmax(c: Context, x: Tensor, *, axis: int) -> Expr:
 
 @spell("LogSoftmax")
 def log_softmax(c: Context, x: Tensor, *, axis: int) -> Expr:
-    return _activate(c, x, F.log_softmax, "LogSoftmax", dim=_from_back(x, axis))
+    return ops.log_softmax(x, dim=_from_back(x, axis))
 
 
 def _from_back(x: Tensor, axis: int) -> int:

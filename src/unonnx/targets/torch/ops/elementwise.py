@@ -197,13 +197,3 @@ def where(c: Context, condition: Tensor, yes: Value, no: Value) -> Expr:
         filled = torch.full_like(condition, second, dtype=dtype_of(c, yes.dtype))
         return filled.masked_fill(condition, first)
     return torch.where(condition, first, second)
-
-
-@spell("Cast", ignores="saturate round_mode")
-def cast(c: Context, x: Tensor, *, to: int) -> Expr:
-    target = DType(to)
-    shorthands = {DType.INT64: "long", DType.INT32: "int", DType.BOOL: "bool"}
-    ordinary = (*shorthands, DType.INT8, DType.INT16, DType.UINT8)
-    if not all(dtype.is_float or dtype in ordinary for dtype in (x.type.dtype, target)):
-        raise UnsupportedError(f"a cast from {x.type.dtype} to {target} is not supported")
-    return attribute(x, shorthands[target])() if target in shorthands else x.to(dtype_of(c, target))

@@ -6,6 +6,7 @@ from typing import Any
 
 from unonnx.emit.code import Expr, Var
 from unonnx.emit.context import Context
+from unonnx.emit.layers import is_non_negative
 from unonnx.emit.spelling import HostList, Scalar, Scalars, Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.ir import dims
@@ -13,7 +14,6 @@ from unonnx.ir.graph import Value
 from unonnx.ir.types import DType
 from unonnx.passes.facts import sizes as formulas
 from unonnx.targets.torch.idioms import rank_of, scalar, size_of, subscript, varying
-from unonnx.targets.torch.ops.layers import is_non_negative
 from unonnx.targets.torch.syntax import ops, spell, unless
 
 _ENDLESS = 2**31 - 1  # exporters write this, or anything larger, for "to the end"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from unonnx.emit.code import Expr
 from unonnx.emit.context import Context
 from unonnx.emit.spelling import Tensor
-from unonnx.targets.torch.idioms import kept_dtype, rank_of
+from unonnx.targets.torch.idioms import kept_dtype, rank_of, widened
 from unonnx.targets.torch.syntax import ops, spell, torch
 
 
@@ -44,9 +44,7 @@ def einsum(c: Context, *operands: Tensor, equation: str) -> Expr:
 
 @spell("Det")
 def determinant(c: Context, x: Tensor) -> Expr:
-    if x.type.dtype.is_float and x.type.dtype.numpy.itemsize == 2:
-        return torch.linalg.det(x.float()).to(x.dtype)
-    return torch.linalg.det(x)
+    return widened(x, torch.linalg.det)
 
 
 @spell("GroupedMatMul")

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from unonnx.emit.code import Expr, attribute, binary, choice, name
 from unonnx.emit.context import Context
 from unonnx.emit.spelling import HostList, Scalar, Tensor
 from unonnx.passes.facts import REDUCING
-from unonnx.targets.torch.idioms import kept_dtype, may_be_empty, size_of
+from unonnx.targets.torch.idioms import kept_dtype, may_be_empty, size_of, widened
 from unonnx.targets.torch.syntax import ops, spell, torch, unless
 
 
@@ -44,9 +43,6 @@ def _reduce(kind: str, x: Tensor, source: Expr, axes: Any, keep: bool) -> Expr:
     def total(terms: Expr) -> Expr:
         return terms.sum(*plain, keepdim=keepdim, dtype=kept_dtype(x))
 
-    def in_floats(compute: Callable[[Expr], Expr]) -> Expr:
-        return compute(source.double()).to(x.dtype) if x.type.dtype.is_integer else compute(source)
-
     if axes == []:
         return _reduce(kind, x, source[None], [0], False)
     listed = tuple(axes) if isinstance(axes, list) else dims
@@ -62,11 +58,11 @@ def _reduce(kind: str, x: Tensor, source: Expr, axes: Any, keep: bool) -> Expr:
         case "Mean":
             return source.mean(*plain, keepdim=keepdim)
         case "L2":
-            return in_floats(lambda y: torch.linalg.vector_norm(y, dim=dims, keepdim=keepdim))
+            return widened(x, lambda y: torch.linalg.vector_norm(y, dim=dims, keepdim=keepdim), source)
         case "LogSum":
-            return in_floats(lambda y: y.sum(*plain, keepdim=keepdim).log())
+            return widened(x, lambda y: y.sum(*plain, keepdim=keepdim).log(), source)
         case "LogSumExp":
-            return in_floats(lambda y: y.logsumexp(dims, keepdim=keepdim))
+            return widened(x, lambda y: y.logsumexp(dims, keepdim=keepdim), source)
         case "Prod" if not plain or (isinstance(axes, list) and len(axes) == 1):
             return source.prod(*plain, keepdim=keepdim, dtype=kept_dtype(x))
         case "Prod":
@@ -103,6 +99,4 @@ def running(c: Context, x: Tensor, axis: Scalar, *, exclusive: int, reverse: int
 
 @spell("LogCumSumExp")
 def running_log_sum(c: Context, x: Tensor, *, axis: int) -> Expr:
-    if x.type.dtype.is_float and x.type.dtype.numpy.itemsize == 2:
-        return x.float().logcumsumexp(axis).to(x.dtype)
-    return x.logcumsumexp(axis)
+    return widened(x, lambda y: y.logcumsumexp(axis))

@@ -202,6 +202,9 @@ def native_pad(
         return x
     flat = [width for axis in range(rank - 1, min(widths) - 1, -1) for width in widths.get(axis, (0, 0))]
     if mode == "constant":
+        for axis, pair in widths.items():
+            if constants(list(pair)) and max(pair) > 0 and not dims.provably_le(-min(pair), _extent(x, axis)):
+                raise UnsupportedError("it may crop more than the axis has")
         value = 0 if fill is None or fill.shape == (0,) else _constant_fill(c, fill)
         return F.pad(x, _padding(flat), value=unless(0, value))
     flat += [0, 0] * (rank - 2 - len(flat) // 2)
@@ -212,6 +215,10 @@ def native_pad(
     ):
         raise UnsupportedError("F.pad does not have this form")
     return F.pad(x, _padding(flat), mode=_PAD_MODES[mode])
+
+
+def _extent(x: Tensor, axis: int) -> Dim:
+    return 0 if x.type.shape is None else x.type.shape[axis]
 
 
 def _padding(widths: list[Any]) -> Any:
