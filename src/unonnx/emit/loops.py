@@ -20,8 +20,8 @@ class Loops(ABC):
     """The spellings that all targets share. A subclass gives the few words that differ."""
 
     @abstractmethod
-    def count(self, step: Var, trips: Scalar | None, body: Block) -> Block:
-        """Run the body with `step` from 0 up to `trips`, or without end."""
+    def count(self, c: Context, step: Var, trips: Scalar | None, running: Var | None, body: Block) -> Block:
+        """Run the body with `step` from 0 up to `trips`, while `running`. Either may be absent."""
 
     @abstractmethod
     def zip(self, sources: Sequence[Expr]) -> Expr:
@@ -37,6 +37,10 @@ class Loops(ABC):
     def or_empty(self, c: Context, items: Var, stacked: Expr, shape: Sequence[Code], dtype: DType) -> Expr:
         """`stacked`, or a tensor of that shape if there are no items."""
 
+    def on_host(self, c: Context, value: Value) -> Scalar:
+        """A trip count or a condition."""
+        return c.scalar(value)
+
     def check_state(self, values: Sequence[Value]) -> None:  # noqa: B027
         """Raise UnsupportedError unless one variable can hold all of these in turn."""
 
@@ -46,8 +50,9 @@ class Loops(ABC):
         spell("SequenceMap")(self.sequence_map)
 
     def loop(
-        self, c: Context, trips: Scalar | None, condition: Value | None, *initial: Tensor, body: Graph
+        self, c: Context, limit: Value | None, condition: Value | None, *initial: Tensor, body: Graph
     ) -> list[Expr]:
+        trips = None if limit is None else self.on_host(c, limit)
         counter, condition_in, *states = body.inputs
         condition_out, *outputs = body.outputs
         # Without a condition, ONNX Runtime still stops when the body says so.
@@ -56,12 +61,10 @@ class Loops(ABC):
         carried = self._carry(c, states, initial, outputs)
         running = Var("keep_going", type=TensorType(DType.BOOL, ()), kind="host", mutable=True)
         if can_stop:
-            c.add(assign(running, True if condition is None else c.scalar(condition)))
-        step = c.variable(counter, "step", "i", "j")
+            c.add(assign(running, True if condition is None else self.on_host(c, condition)))
+        step = c.variable(counter, "step", "i", "j", mutable=trips is None)
         collected = _lists(c, outputs[len(states) :])
         with c.block() as block:
-            if can_stop:
-                c.add(stmt("if", (), [c.language.host_operation("not", [running])], [stmt("break")]))
             is_on = c.language.tensor_from_host(c, [True], condition_in.tensor)
             for value, code in zip(body.inputs, [step, is_on, *carried], strict=True):
                 c.bind(value, code)
@@ -69,9 +72,9 @@ class Loops(ABC):
             _collect(c, collected, outputs[len(states) :])
             updates: dict[Var, Code] = dict(zip(carried, map(c.tensor, outputs), strict=False))
             if not stays_true:
-                updates[running] = c.scalar(condition_out)
+                updates[running] = self.on_host(c, condition_out)
             c.add(*([stmt("assign", list(updates), list(updates.values()))] if updates else []))
-        c.add(*self.count(step, trips, block))
+        c.add(*self.count(c, step, trips, running if can_stop else None, block))
         may_be_empty = can_stop or not isinstance(trips, int) or trips < 1
         results = zip(collected, outputs[len(states) :], strict=True)
         return [*carried, *(self._stacked(c, items, item, 0, may_be_empty) for items, item in results)]
@@ -148,6 +151,12 @@ class Loops(ABC):
         shape: list[Any] = [c.dim(size) if c.knows(size) else 0 for size in item.shape or ()]
         shape.insert(axis if axis >= 0 else axis + len(shape) + 1, 0)
         return self.or_empty(c, items, stacked, shape, item.dtype)
+
+
+def break_unless(c: Context, running: Var | None) -> Block:
+    if running is None:
+        return []
+    return [stmt("if", (), [c.language.host_operation("not", [running])], [stmt("break")])]
 
 
 def _is_true(value: Value) -> bool:

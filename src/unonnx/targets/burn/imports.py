@@ -7,7 +7,8 @@ from collections import defaultdict
 
 _MODULES = {
     "burn::module": "Param ParamId RunningState",
-    "burn::nn": """BatchNorm BatchNormConfig Dropout DropoutConfig Embedding EmbeddingConfig GroupNorm
+    "burn::nn": """BiGru BiGruConfig BiLstm BiLstmConfig Gru GruConfig Lstm LstmConfig LstmState
+        BatchNorm BatchNormConfig Dropout DropoutConfig Embedding EmbeddingConfig GroupNorm
         GroupNormConfig InstanceNorm InstanceNormConfig LayerNorm LayerNormConfig Linear LinearConfig
         LinearLayout PaddingConfig1d PaddingConfig2d PaddingConfig3d RmsNorm RmsNormConfig""",
     "burn::nn::conv": " ".join(

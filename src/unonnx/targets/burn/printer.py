@@ -12,6 +12,7 @@ from unonnx.emit.program import ClassDef, ConstructorArgument, Method
 from unonnx.targets.burn.expressions import ExpressionPrinter
 from unonnx.targets.burn.language import DEVICE, Rust
 from unonnx.targets.burn.ownership import MUTATING, UNUSED, settle_ownership
+from unonnx.targets.burn.polish import merge_renamed, return_directly
 from unonnx.targets.burn.syntax import type_text
 
 _PARAMETER_TYPES = {"host": "i64", "device": "&Device", "dtype": "DType"}
@@ -47,27 +48,18 @@ class RustPrinter(ExpressionPrinter):
         return "\n".join(_braced(f"pub fn new({parameters}{device}: &Device) -> Self", body))
 
     def _method_lines(self, method: Method) -> list[str]:
-        read = settle_ownership(method.body)
         self.names = {**method.names, UNUSED: "_"}
-        self._declared = set(method.parameters)
-        self._mutable = _changed_variables(method)
+        unread = method.parameters.keys() - settle_ownership(method.body)
+        given = merge_renamed(method.body, list(method.parameters), self.names)
+        return_directly(method.body)
+        self._declared = set(given)
+        self._mutable = _changed_variables(method.body, given)
         parameters = ["&self"]
-        for variable in method.parameters:
-            # A parameter that is only copied into a mutable variable of its name can be that variable.
-            copy = next((s for s in method.body if self._is_renaming(s, variable)), None)
-            if copy is not None:
-                method.body.remove(copy)
-                self._declared.update(copy.targets)
-            name = self._binding(variable if copy is None else copy.targets[0])
-            parameters.append(f"{'' if variable in read else '_'}{name}: {_type_of(variable)}")
+        parameters += [f"{'_' if v in unread else ''}{self._binding(v)}: {_type_of(v)}" for v in given]
         results = _tupled(_type_of(variable) for variable in method.results)
         return _braced(
             f"pub fn {method.name}({', '.join(parameters)}) -> {results}", self._block(method.body)
         )
-
-    def _is_renaming(self, statement: Stmt, source: Var) -> bool:
-        is_copy = statement.form == "assign" and statement.values == [source]
-        return is_copy and self.names[statement.targets[0]] == self.names[source]
 
     def _binding(self, variable: Var) -> str:
         return f"{'mut ' if variable in self._mutable else ''}{self.names[variable]}"
@@ -121,8 +113,8 @@ def field_type(value: Expr) -> str:
     return str(value.text.name if value.form == "new" else value.text)
 
 
-def _changed_variables(method: Method) -> set[Var]:
-    body = list(statements(method.body))
+def _changed_variables(block: Block, parameters: list[Var]) -> set[Var]:
+    body = [Stmt("declare", parameters), *statements(block)]
     assignments = Counter(
         target for statement in body for target in statement.targets if target is not UNUSED
     )

@@ -4,17 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from unonnx.structure.schedule import post_order
-
-
-@dataclass(frozen=True)
-class Definition:
-    source: str
-    names: tuple[str, ...]  # every name that it mentions
+from unonnx.emit.helpers import Definition, needed_sources, read_definitions
 
 
 def definitions_in(text: str) -> dict[str, Definition]:
@@ -31,10 +24,10 @@ def definitions_in(text: str) -> dict[str, Definition]:
                         else f"import {ast.unparse(alias)}"
                     )
                     found[alias.asname or alias.name] = Definition(source, ())
-        elif isinstance(node, ast.FunctionDef | ast.Assign):
+        elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign):
             first = min([node.lineno, *(d.lineno for d in getattr(node, "decorator_list", ()))])
             names = tuple(dict.fromkeys(n.id for n in ast.walk(node) if isinstance(n, ast.Name)))
-            name = node.name if isinstance(node, ast.FunctionDef) else ast.unparse(node.targets[0])
+            name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
             local = {n.arg for n in ast.walk(node) if isinstance(n, ast.arg)}
             local |= {
                 n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
@@ -47,17 +40,11 @@ def definitions_in(text: str) -> dict[str, Definition]:
 @cache
 def definitions() -> dict[str, Definition]:
     """All helpers share one namespace. Plug-ins add to it."""
-    found: dict[str, Definition] = {}
-    for path in sorted(Path(__file__).with_name("helpers").glob("*.py")):
-        for name, definition in definitions_in(path.read_text(encoding="utf-8")).items():
-            assert found.setdefault(name, definition) == definition, f"two helpers are called {name}"
-    return found
+    return read_definitions(Path(__file__).with_name("helpers").glob("*.py"), definitions_in)
 
 
 def ops_source(used: Iterable[str]) -> str:
-    known = definitions()
-    needed = post_order(used, lambda name: [other for other in known[name].names if other in known])
-    sources = [known[name].source for name in needed]
+    sources = needed_sources(definitions(), used)
     imports = [source for source in sources if source.startswith(("import ", "from "))]
     groups = [
         sorted(

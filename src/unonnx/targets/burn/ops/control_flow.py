@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from unonnx.emit.code import Block, Code, Expr, Var, choice, name, stmt
 from unonnx.emit.context import Context
-from unonnx.emit.loops import Loops
+from unonnx.emit.loops import Loops, break_unless
 from unonnx.emit.spelling import Scalar, Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Graph, Value
@@ -39,9 +39,9 @@ def _require_one_type(values: Sequence[Value]) -> None:
 
 
 class RustLoops(Loops):
-    def count(self, step: Var, trips: Scalar | None, body: Block) -> Block:
+    def count(self, c: Context, step: Var, trips: Scalar | None, running: Var | None, body: Block) -> Block:
         start = 0 if isinstance(trips, Expr) else native(0, "i64")
-        return [stmt("for", [step], [span(start, trips)], body)]
+        return [stmt("for", [step], [span(start, trips)], break_unless(c, running) + body)]
 
     def zip(self, sources: Sequence[Expr]) -> Expr:
         return zipped(sources)

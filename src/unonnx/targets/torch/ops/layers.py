@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from unonnx.emit.code import Expr
 from unonnx.emit.context import Context
+from unonnx.emit.layers import may_count_from_end, table_size
 from unonnx.emit.spelling import Tensor
 from unonnx.errors import UnsupportedError
-from unonnx.ir.dims import provably_le
 from unonnx.ir.graph import Value
 from unonnx.ir.signatures import ATTENTION, LINEAR
-from unonnx.passes.facts import sizes
 from unonnx.targets.torch.syntax import F, construct, nn, ops, spell, unless
 
 
@@ -30,18 +29,11 @@ def linear(c: Context, x: Tensor, weight: Tensor, bias: Tensor | None) -> Expr:
 
 @spell("Gather", first=True)
 def embedding(c: Context, table: Value, indices: Tensor, *, axis: int) -> Expr:
-    is_lookup = indices.value.data is None or indices.value.data.size > 1
-    if not table.trainable or table.tensor.rank != 2 or axis not in (0, -2) or not is_lookup:
-        raise UnsupportedError("it is no lookup in a table of weights")
-    rows, width = table.tensor.dims
+    rows, width = table_size(table, indices.value, axis)
     layer = c.layer(
         "embedding", construct(nn.Embedding, {"num_embeddings": rows, "embedding_dim": width}), weight=table
     )
-    # ONNX counts negative indices from the end. What was an nn.Embedding has never seen one.
-    was_embedding = (
-        table.name.endswith(".weight") and bool(c.node.scope or c.module.path) and indices.value.data is None
-    )
-    return layer(indices if was_embedding or is_non_negative(indices.value) else ops.from_end(indices, rows))
+    return layer(ops.from_end(indices, rows) if may_count_from_end(c, table, indices.value) else indices)
 
 
 @spell(ATTENTION)
@@ -65,20 +57,3 @@ def attention(
         scale=scale,
         enable_gqa=unless(False, bool(grouped)),
     )
-
-
-def is_non_negative(indices: Value) -> bool:
-    while indices.producer is not None and indices.producer.op in (
-        "Slice",
-        "Unsqueeze",
-        "Reshape",
-        "Expand",
-        "Squeeze",
-    ):
-        indices = indices.producer.operands[0]
-    if indices.data is not None:
-        return bool((indices.data.load() >= 0).all())
-    if indices.producer is not None and indices.producer.op == "Range":
-        start, _, step = (sizes(value) for value in indices.producer.operands)
-        return start is not None and step is not None and provably_le(0, start[0]) and provably_le(0, step[0])
-    return indices.producer is not None and indices.producer.op in ("ArgMax", "ArgMin", "NonZero")
