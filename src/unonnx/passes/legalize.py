@@ -59,7 +59,7 @@ def legalize(model: Model, check: Check, registries: Sequence[Decompositions]) -
         for rule in [*rules, expand_schema_body] if may_rewrite else []:
             try:
                 if (result := rule(b, node)) is not None:
-                    _check_outputs(node, result)
+                    check_outputs(node, result)
                     _name_parts(node, b.nodes)
                     return result
             except (UnsupportedError, ShapeError) as error:
@@ -75,7 +75,7 @@ def legalize(model: Model, check: Check, registries: Sequence[Decompositions]) -
     return rounds > 0, _refusals([node for node in model.graph.walk() if node not in legal], reasons)
 
 
-def _check_outputs(node: Node, result: Value | Sequence[Value | None]) -> None:
+def check_outputs(node: Node, result: Value | Sequence[Value | None]) -> None:
     values = [result] if isinstance(result, Value) else result
     for position, output in enumerate(node.outputs):
         if output.uses and (position >= len(values) or values[position] is None):

@@ -101,7 +101,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Xor": np.logical_xor,
 }
 # Each takes the node and its inputs. The result is cast to the inferred dtype.
-_FOLDS: dict[str, Callable[..., Any]] = {
+FOLDS: dict[str, Callable[..., Any]] = {
     **{op: _plain(function) for op, function in _ELEMENTWISE.items()},
     **dict.fromkeys(RESHAPING, lambda node, x, *_: x.reshape(node.output.shape)),
     "Cast": lambda node, x: x,
@@ -133,7 +133,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 
 def evaluate(node: Node, *arrays: Array | None) -> Array:
     """The one output of a node that can be folded, given its inputs."""
-    return np.asarray(_FOLDS[node.op](node, *arrays))
+    return np.asarray(FOLDS[node.op](node, *arrays))
 
 
 def _cuts(split: Node) -> Array:
@@ -142,12 +142,12 @@ def _cuts(split: Node) -> Array:
     )
 
 
-@TIDY.on(*_FOLDS)
+@TIDY.on(*FOLDS)
 def fold_integers(b: Builder, node: Node) -> Replacement:
     return None if node.output.dtype.is_float else _fold(node)
 
 
-@SIMPLIFY.on(*_FOLDS)
+@SIMPLIFY.on(*FOLDS)
 def fold_floats(b: Builder, node: Node) -> Replacement:
     return _fold(node) if node.output.dtype.is_float else None
 
@@ -161,7 +161,7 @@ def _fold(node: Node) -> list[Value] | None:
     try:
         # Overflow, a division by zero or an index out of range is left for the running model to meet.
         with np.errstate(all="raise", under="ignore"):
-            computed = _FOLDS[node.op](node, *arrays)
+            computed = FOLDS[node.op](node, *arrays)
             parts = zip(computed if node.op == "Split" else [computed], node.outputs, strict=True)
             results = [np.asarray(part).astype(output.dtype.numpy) for part, output in parts]
     except (ArithmeticError, IndexError, TypeError, ValueError):

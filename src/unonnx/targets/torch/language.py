@@ -26,9 +26,10 @@ from unonnx.emit.code import (
 from unonnx.emit.context import Context
 from unonnx.emit.language import Language, ModuleRange
 from unonnx.emit.spelling import Scalar, Tensor
-from unonnx.ir.graph import Value
+from unonnx.ir.graph import Node, Value
 from unonnx.ir.types import DType, TensorType
 from unonnx.structure.tree import Member, Stored
+from unonnx.targets.torch import dtypes
 from unonnx.targets.torch.syntax import dtype_of, fixed_dtype, new, nn, number, ops, torch, unless
 
 _GLOBALS = """self torch F nn ops math Tensor Path Any load load_file super range zip len min max int float
@@ -49,6 +50,9 @@ class Python(Language):
     reserved = frozenset([*keyword.kwlist, *_GLOBALS.split()])
     reserved_members = frozenset([*keyword.kwlist, *_MODULE_ATTRIBUTES.split()])
     is_static = False
+
+    def admit(self, node: Node) -> None:
+        dtypes.admit(node)
 
     def inlines(self, constant: Value) -> bool:
         assert constant.data is not None
@@ -88,9 +92,11 @@ class Python(Language):
         return (tensor if is_vector else tensor.flatten()).tolist()
 
     def read_dims(self, tensor: Expr, rank: int, sizes: Mapping[int, Var]) -> Block:
+        is_text = isinstance(tensor, Var) and getattr(tensor.type, "dtype", None) == DType.STRING
+        shape = ops.string_shape(tensor) if is_text else tensor.shape
         if len(sizes) == 1:
-            return [assign(variable, tensor.shape[axis]) for axis, variable in sizes.items()]
-        return [stmt("unpack", [sizes.get(axis) or Var("_") for axis in range(rank)], [tensor.shape])]
+            return [assign(variable, shape[axis]) for axis, variable in sizes.items()]
+        return [stmt("unpack", [sizes.get(axis) or Var("_") for axis in range(rank)], [shape])]
 
     def host_operation(self, op: str, operands: Sequence[Code]) -> Expr:
         if op in ("min", "max"):

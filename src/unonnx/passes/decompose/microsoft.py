@@ -1,0 +1,152 @@
+"""ONNX Runtime's fused norms, activations and products."""
+
+from __future__ import annotations
+
+from itertools import takewhile
+
+from unonnx.errors import UnsupportedError
+from unonnx.ir.graph import Node, Scope, Value
+from unonnx.ir.types import DType
+from unonnx.passes.builder import Builder, Replacement
+from unonnx.passes.contrib import check_form, contrib, is_used, required, scope_of_weight, with_bias
+from unonnx.passes.facts import same_layer
+from unonnx.passes.legalize import decompose
+
+# What a Gemm or a Conv can end in, with the attributes that the parameters stand for.
+_ACTIVATIONS = {
+    "Elu": ("alpha",),
+    "HardSigmoid": ("alpha", "beta"),
+    "HardSwish": (),
+    "LeakyRelu": ("alpha",),
+    "Relu": (),
+    "Selu": ("alpha", "gamma"),
+    "Sigmoid": (),
+    "Softplus": (),
+    "Softsign": (),
+    "Tanh": (),
+    "ThresholdedRelu": ("alpha",),
+}
+
+
+@contrib("Gelu", "BiasGelu", "FastGelu")
+def gelu(b: Builder, node: Node) -> Replacement:
+    x = with_bias(b, node.operands[0], node.input(1))
+    return b.Gelu(x, approximate="tanh" if node.op.endswith("FastGelu") else None)
+
+
+@contrib("QuickGelu")
+def quick_gelu(b: Builder, node: Node) -> Replacement:
+    x, alpha = node.operands[0], node.attribute("alpha")
+    return b.Mul(x, b.Sigmoid(x if alpha == 1 else b.Mul(x, alpha)))
+
+
+@decompose("SimplifiedLayerNormalization")
+def simplified_norm(b: Builder, node: Node) -> Replacement:
+    check_form(node)
+    x, scale = required(node, "X", "scale")
+    b.scope = scope_of_weight(node, scale)
+    return b.RMSNormalization(x, scale, **node.attributes)
+
+
+@contrib("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+def skip_norm(b: Builder, node: Node) -> Replacement:
+    x, skip, gamma = required(node, "input", "skip", "gamma")
+    node.scope = scope_of_weight(node, gamma)
+    b.scope = _residual_scope(node, x.producer)
+    total = b.Add(with_bias(b, x, node.input("bias")), skip)
+    b.scope = node.scope
+    epsilon = node.attribute("epsilon")
+    if "Simplified" in node.op:
+        return [b.RMSNormalization(total, gamma, epsilon=epsilon), None, None, total]
+    count = 3 if is_used(node, 1) or is_used(node, 2) else 1
+    results = b.multi("LayerNormalization", count, total, gamma, node.input("beta"), epsilon=epsilon)
+    return [*results, *[None] * (3 - count), total]
+
+
+def _residual_scope(norm: Node, source: Node | None) -> Scope:
+    """The sum that a layer ends in is fused with the next layer's first norm. It goes back."""
+    if source is None or same_layer(source, norm) or not any(map(str.isdecimal, source.scope)):
+        return norm.scope[:-1]
+    inside = list(takewhile(lambda name: not name.isdecimal(), reversed(source.scope)))
+    return source.scope[: len(source.scope) - len(inside)]
+
+
+@contrib("EmbedLayerNormalization", knows="mask_index_type")
+def embed_norm(b: Builder, node: Node) -> Replacement:
+    ids, words, positions = required(node, "input_ids", "word_embedding", "position_embedding")
+    gamma, beta = required(node, "gamma", "beta")
+    scope = scope_of_weight(node, gamma)
+    b.scope = scope if node.scope else scope[:-1]
+    position_ids = node.input("position_ids") or b.Range(0, b.Squeeze(b.size(ids, 1)), 1)
+    total = b.Add(b.Gather(words, _long(b, ids)), b.Gather(positions, _long(b, position_ids)))
+    if node.has("segment_ids"):
+        segments, segment_ids = required(node, "segment_embedding", "segment_ids")
+        total = b.Add(total, b.Gather(segments, _long(b, segment_ids)))
+    b.scope = scope
+    y = b.LayerNormalization(total, gamma, beta, epsilon=node.attribute("epsilon"))
+    b.scope = ()
+    if (mask := node.input("mask")) is None:
+        lengths = b.Expand(0, b.size(ids, 0))
+    else:
+        lengths = b.ReduceSum(_long(b, b.Equal(mask, 1)), [1], keepdims=0)
+    return [y, b.Cast(lengths, to=int(DType.INT32)), total]
+
+
+def _long(b: Builder, x: Value) -> Value:
+    """The optimizer narrows indices for its kernel's sake. One that does not fit is out of range anyway."""
+    cast = x.producer
+    if (
+        cast is not None
+        and cast.op == "Cast"
+        and cast.operands[0].dtype == DType.INT64
+        and x.dtype == DType.INT32
+    ):
+        return cast.operands[0]
+    return b.Cast(x, to=int(DType.INT64))
+
+
+@contrib("FusedMatMul")
+def fused_matmul(b: Builder, node: Node) -> Replacement:
+    operands = []
+    for side, x in zip("AB", required(node, "A", "B"), strict=True):
+        if node.attribute(f"trans{side}") or node.attribute(f"transBatch{side}"):
+            order = list(range(x.tensor.rank))
+            if node.attribute(f"transBatch{side}"):
+                order = [*order[1:-1], 0, order[-1]]
+            if node.attribute(f"trans{side}"):
+                order[-2:] = order[-2:][::-1]
+            x = b.Transpose(x, perm=order)
+        operands.append(x)
+    product, alpha = b.MatMul(*operands), node.attribute("alpha")
+    return product if alpha == 1 else b.Mul(product, alpha)
+
+
+@contrib("FusedGemm", knows="activation activation_alpha activation_beta activation_gamma")
+def fused_gemm(b: Builder, node: Node) -> Replacement:
+    y = b.Gemm(*node.inputs, **_own_attributes(node))
+    return _activated(b, node, y, [node.attribute(f"activation_{name}") for name in _parameters(node)])
+
+
+@contrib("FusedConv", knows="activation activation_params dilations kernel_shape pads strides")
+def fused_conv(b: Builder, node: Node) -> Replacement:
+    y = b.Conv(*node.inputs[:3], **_own_attributes(node))
+    if (residual := node.input("Z")) is not None:
+        y = b.Add(y, residual)
+    given = list(node.attribute("activation_params", ()))
+    return b.Clip(y, *given[:2]) if node.attribute("activation") == "Clip" else _activated(b, node, y, given)
+
+
+def _own_attributes(node: Node) -> dict[str, object]:
+    return {name: value for name, value in node.attributes.items() if not name.startswith("activation")}
+
+
+def _parameters(node: Node) -> tuple[str, ...]:
+    activation = node.attribute("activation")
+    if activation and activation not in _ACTIVATIONS:
+        raise UnsupportedError(f"activation {activation!r:.60} is not supported")
+    return _ACTIVATIONS.get(activation, ())
+
+
+def _activated(b: Builder, node: Node, y: Value, given: list[float | None]) -> Value:
+    attributes = dict(zip(_parameters(node), given, strict=False))
+    return b.op(node.attribute("activation"), y, **attributes) if node.attribute("activation") else y

@@ -1,0 +1,153 @@
+"""Operators on quantized tensors, in terms of the integer products and of quantizing and dequantizing."""
+
+from __future__ import annotations
+
+from unonnx.errors import UnsupportedError
+from unonnx.ir.contrib import FAKE_QUANTIZE, GATHER_QUANTIZED, MATMUL_N_BITS
+from unonnx.ir.graph import Node, Value
+from unonnx.ir.signatures import LINEAR
+from unonnx.ir.types import DType
+from unonnx.passes.builder import Builder, Replacement
+from unonnx.passes.contrib import contrib, required, with_bias
+from unonnx.passes.legalize import decompose
+from unonnx.passes.packed import gathered_blocks, n_bit_weight
+
+_FLOAT = int(DType.FLOAT32)
+_POOL = "auto_pad ceil_mode count_include_pad kernel_shape pads strides"
+
+
+@decompose(FAKE_QUANTIZE)
+def fake_quantize(b: Builder, node: Node) -> Replacement:
+    return b.DequantizeLinear(b.QuantizeLinear(*node.inputs), *node.inputs[1:])
+
+
+@decompose(MATMUL_N_BITS)
+def matmul_n_bits(b: Builder, node: Node) -> Replacement:
+    return b.op(LINEAR, node.operands[0], n_bit_weight(b, node), node.input("bias"))
+
+
+@decompose(GATHER_QUANTIZED)
+def gather_block_quantized(b: Builder, node: Node) -> Replacement:
+    return gathered_blocks(b, node)
+
+
+@decompose("QLinearMatMul")
+def quantized_matmul(b: Builder, node: Node) -> Replacement:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = node.operands
+    x_scale = _by_row(b, x_scale)
+    if not x.dtype.is_integer or not w.dtype.is_integer:
+        x, w = (b.Sub(_float(b, q), _float(b, zero)) for q, zero in ((x, _by_row(b, x_zero)), (w, w_zero)))
+        total = b.MatMul(x, w)
+    else:
+        total = b.MatMulInteger(x, w, x_zero, w_zero)
+    return b.QuantizeLinear(_scaled(b, total, x_scale, w_scale), _float(b, y_scale), y_zero)
+
+
+@decompose("QLinearConv")
+def quantized_conv(b: Builder, node: Node) -> Replacement:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero = node.operands[:8]
+    total = b.ConvInteger(x, w, x_zero, w_zero, **node.attributes)
+    by_channel = [-1, *[1] * (w.tensor.rank - 2)]
+    if (bias := node.input("B")) is not None:
+        total = b.Add(total, b.Reshape(bias, by_channel))
+    if w_scale.shape not in ((), (1,)):
+        w_scale.trainable = False
+        w_scale = b.Reshape(w_scale, by_channel)
+    return b.QuantizeLinear(_scaled(b, total, x_scale, w_scale), y_scale, y_zero)
+
+
+@contrib("QGemm")
+def quantized_gemm(b: Builder, node: Node) -> Replacement:
+    x, x_scale, w, w_scale = required(node, "A", "a_scale", "B", "b_scale")
+    x, w = (
+        b.Transpose(q, perm=[1, 0]) if node.attribute(f"trans{s}") else q for q, s in ((x, "A"), (w, "B"))
+    )
+    total = b.MatMulInteger(x, w, node.input("a_zero_point"), node.input("b_zero_point"))
+    if (bias := node.input("C")) is not None:
+        total = b.Add(total, bias)
+    y = _scaled(b, total, x_scale, w_scale)
+    if (alpha := node.attribute("alpha")) != 1:
+        y = b.Mul(y, alpha)
+    return b.QuantizeLinear(y, *node.inputs[7:]) if node.has("y_scale") else y
+
+
+@contrib("DynamicQuantizeMatMul", "MatMulIntegerToFloat")
+def matmul_to_float(b: Builder, node: Node) -> Replacement:
+    x, w, w_scale = required(node, "A", "B", "b_scale")
+    x_zero: Value | None
+    if node.has("a_scale"):
+        x_scale, x_zero = node.operands[2], node.input("a_zero_point")
+    else:
+        x, x_scale, x_zero = b.multi("DynamicQuantizeLinear", 3, x)
+    y = _scaled(b, b.MatMulInteger(x, w, x_zero, node.input("b_zero_point")), x_scale, w_scale)
+    return with_bias(
+        b, y if y.dtype == w_scale.dtype else b.Cast(y, to=int(w_scale.dtype)), node.input("bias")
+    )
+
+
+def _scaled(b: Builder, total: Value, x_scale: Value, w_scale: Value) -> Value:
+    x_scale.trainable = w_scale.trainable = False
+    return b.Mul(_float(b, total), b.Mul(_float(b, x_scale), _float(b, w_scale)))
+
+
+def _float(b: Builder, x: Value) -> Value:
+    return x if x.dtype == DType.FLOAT32 else b.Cast(x, to=_FLOAT)
+
+
+def _by_row(b: Builder, parameter: Value) -> Value:
+    is_vector = parameter.tensor.rank == 1 and parameter.shape != (1,)
+    return b.Unsqueeze(parameter, [1]) if is_vector else parameter
+
+
+@contrib("QuantizeLinear", "DequantizeLinear", knows="axis")
+def same_as_standard(b: Builder, node: Node) -> Replacement:
+    return b.op(node.op.rpartition(".")[2], *node.inputs, **node.attributes)
+
+
+@contrib("QLinearAdd", "QLinearMul")
+def quantized_arithmetic(b: Builder, node: Node) -> Replacement:
+    x, y = (b.DequantizeLinear(*node.inputs[first : first + 3]) for first in (0, 3))
+    return _requantized(b, node, b.op(_standard(node), x, y), 6)
+
+
+@contrib("QLinearSigmoid", "QLinearLeakyRelu")
+def quantized_activation(b: Builder, node: Node) -> Replacement:
+    return _requantized(
+        b, node, b.op(_standard(node), b.DequantizeLinear(*node.inputs[:3]), **node.attributes), 3
+    )
+
+
+@contrib("QLinearSoftmax", knows="opset")
+def quantized_softmax(b: Builder, node: Node) -> Replacement:
+    x, axis = b.DequantizeLinear(*node.inputs[:3]), node.attribute("axis")
+    if node.attribute("opset", 13) < 13 and axis % x.tensor.rank != x.tensor.rank - 1:
+        raise UnsupportedError("a softmax over several axes is not supported")
+    return _requantized(b, node, b.Softmax(x, axis=axis), 3)
+
+
+@contrib("QLinearGlobalAveragePool")
+def quantized_global_pool(b: Builder, node: Node) -> Replacement:
+    x = b.DequantizeLinear(*node.inputs[:3])
+    if node.attribute("channels_last"):
+        return _requantized(b, node, b.ReduceMean(x, list(range(1, x.tensor.rank - 1))), 3)
+    return _requantized(b, node, b.GlobalAveragePool(x), 3)
+
+
+@contrib("QLinearAveragePool", knows=_POOL, refuses="channels_last")
+def quantized_pool(b: Builder, node: Node) -> Replacement:
+    attributes = {name: node.attribute(name) for name in _POOL.split()}
+    return _requantized(b, node, b.AveragePool(b.DequantizeLinear(*node.inputs[:3]), **attributes), 3)
+
+
+@contrib("QLinearConcat", knows="axis")
+def quantized_concat(b: Builder, node: Node) -> Replacement:
+    parts = [b.DequantizeLinear(*node.inputs[first : first + 3]) for first in range(2, len(node.inputs), 3)]
+    return _requantized(b, node, b.Concat(*parts, **node.attributes), 0)
+
+
+def _standard(node: Node) -> str:
+    return node.op.rpartition("QLinear")[2]
+
+
+def _requantized(b: Builder, node: Node, y: Value, scale: int) -> Value:
+    return b.QuantizeLinear(y, *node.inputs[scale : scale + 2], output_dtype=int(node.output.dtype))

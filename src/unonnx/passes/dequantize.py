@@ -1,0 +1,210 @@
+"""Turning a quantized model into a float one with trainable weights.
+
+Weights get the values that their codes stand for. Activations are no longer rounded, but they keep
+the limits of a static quantizer, into which a Relu or a Clip may have been folded.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from unonnx.errors import UnsupportedError
+from unonnx.ir.contrib import DYNAMIC_MATMUL, GATHER_QUANTIZED, MATMUL_N_BITS
+from unonnx.ir.graph import Model, Node, Value
+from unonnx.ir.tensor import Array, Data
+from unonnx.ir.types import DType
+from unonnx.passes.builder import Builder, Replacement, rewrite
+from unonnx.passes.facts import RESHAPING, made_by, number, static
+from unonnx.passes.fuse.quantized import same_parameters
+from unonnx.passes.legalize import decompose
+from unonnx.passes.match import Match, P, Rules
+from unonnx.passes.packed import gathered_blocks
+from unonnx.passes.rules.fold import FOLDS
+from unonnx.passes.simplify import tidy
+from unonnx.passes.sweep import apply_rules
+
+_COMPOSITE = (DYNAMIC_MATMUL, MATMUL_N_BITS, "QLinearConv", "QLinearMatMul")
+_PRODUCTS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
+# With a positive scale, these do the same to codes as to what the codes stand for.
+_PASSING = RESHAPING | {"DepthToSpace", "Expand", "Gather", "MaxPool", "Slice", "Split", "Tile", "Transpose"}
+_QUANTIZED = {*_COMPOSITE, *_PRODUCTS, "DequantizeLinear", "DequantizePacked", "DynamicQuantizeLinear"}
+_SUFFIX = re.compile(r"_(quantized|Q\d+(G\d+)?|DQ_Q\d)$")
+
+_RULES = Rules()
+
+
+def dequantize(model: Model) -> None:
+    rewrite(model, _in_steps)
+    tidy(model)
+    apply_rules(model, _RULES, merge=False)
+    if left := sorted({node.op for node in model.graph.walk()} & _QUANTIZED):
+        model.notes.append(f"Part of the model stays quantized: {', '.join(left)}.")
+
+
+def _in_steps(b: Builder, node: Node) -> Replacement:
+    with suppress(UnsupportedError):
+        if node.op == GATHER_QUANTIZED:
+            return gathered_blocks(b, node, whole_table=True)
+        if node.op in _COMPOSITE:
+            return decompose.by_op[node.op][0](b, node)
+    return None
+
+
+_TOTALS = [P(op, "x", "w").named("total") for op in _PRODUCTS]
+
+
+@_RULES.match(P.Mul(P.Cast([*_TOTALS, P.Add(_TOTALS, "bias")]), P.Mul("x_scale", "w_scale")), shared=True)
+def float_product(b: Builder, m: Match) -> Replacement:
+    total, x_scale, w_scale = m.node("total"), m["x_scale"], m["w_scale"]
+    is_conv, rank = total.op == "ConvInteger", len(m["w"].shape or ())
+    by_channel = (m["w"].tensor.dims[0], *[1] * (rank - 2)) if is_conv else (m["w"].shape or ())[-1:]
+    zero_points = [total.input(2), total.input(3)]
+    if not _is_single(x_scale) or not _is_single(zero_points[0]) or m.nodes[0].output.dtype != DType.FLOAT32:
+        return None
+    if not _is_scale_of(x_scale, m["x"]):  # the other order of the two may be the right one
+        return None
+    if (
+        not (_is_single(w_scale) or w_scale.shape == by_channel)
+        or len((zero_points[1] or x_scale).shape or ()) > 1
+    ):
+        return None
+    b.scope = total.scope
+    w_scale = w_scale if _is_single(w_scale) else b.Reshape(w_scale, [-1])
+    if zero_points[1] is not None and not (_is_single(w_scale) and _is_single(zero_points[1])):
+        w_scale, zero_points[1] = (b.Expand(v, list(by_channel[:1])) for v in (w_scale, zero_points[1]))
+    x = b.DequantizeLinear(m["x"], x_scale, zero_points[0])
+    w = b.DequantizeLinear(m["w"], w_scale, zero_points[1], axis=0 if is_conv else -1)
+    y = b.op(_PRODUCTS[total.op], x, w, **total.attributes)
+    if (bias := m.get("bias")) is None:
+        return y
+    scale = b.Mul(x_scale, m["w_scale"])
+    real = b.Mul(b.Cast(bias, to=int(DType.FLOAT32)), scale)
+    return b.Add(y, _weight(real, bias) or real)
+
+
+def _is_single(value: Value | None) -> bool:
+    return value is None or value.shape in ((), (1,))
+
+
+def _is_scale_of(scale: Value, codes: Value) -> bool:
+    """False only when the codes are known to have another scale."""
+    source = _origin(codes).producer
+    if source is not None and source.op == "DynamicQuantizeLinear":
+        return scale is source.outputs[1]
+    return source is None or source.op != "QuantizeLinear" or number(scale) == number(source.input(1))
+
+
+def _origin(codes: Value) -> Value:
+    while (node := made_by(codes, *_PASSING)) is not None:
+        codes = node.operands[0]
+    return codes
+
+
+@_RULES.on("DequantizeLinear")
+def restored(b: Builder, node: Node) -> Replacement:
+    codes, scale = node.operands[:2]
+    source = codes.producer
+    if (weight := _weight(node.output, codes)) is not None or source is None:
+        return weight
+    if source.op == "DynamicQuantizeLinear" and node.inputs == source.outputs:
+        return source.operands[0]
+    if source.op == "QuantizeLinear" and same_parameters(source, node):
+        return _saturated(b, source, node.output.dtype)
+    is_plain = _is_single(scale) and _is_single(node.input(2)) and (number(scale) or 1) > 0
+    if is_plain and source.op in _PASSING and (codes is source.output or source.op == "Split"):
+        b.scope = source.scope
+        real = b.copy(node, source.operands[0], *node.inputs[1:])
+        results = b.multi(source.op, len(source.outputs), real, *source.inputs[1:], **source.attributes)
+        return results[source.outputs.index(codes)]
+    return None
+
+
+def _saturated(b: Builder, quantize: Node, dtype: DType) -> Value:
+    b.scope = quantize.scope
+    x, codes = quantize.operands[0], quantize.output.dtype
+    x = x if x.dtype == dtype else b.Cast(x, to=int(dtype))
+    limits = (ml_dtypes.iinfo if codes.is_integer else ml_dtypes.finfo)(codes.numpy)
+    zero, scale = float(number(quantize.input(2)) or 0), float(number(quantize.input(1)))
+    bounds = np.sort([(float(end) - zero) * scale for end in (limits.min, limits.max)]).astype(dtype.numpy)
+    earlier = made_by(_origin(x), "Clip")
+    is_inside = earlier is not None and [number(bound) for bound in earlier.inputs[1:]] == bounds.tolist()
+    return x if is_inside else b.Clip(x, *bounds)
+
+
+def _weight(real: Value, codes: Value) -> Value | None:
+    """A trainable constant, if `real` is computed from constants alone."""
+    if (data := _evaluated(real)) is None:
+        return None
+    while codes.producer is not None:
+        codes = codes.producer.operands[0]
+    twins = (user.output for user in codes.users if user.output is not real)
+    weight = Value.constant(data, _SUFFIX.sub("", codes.name), trainable=bool(data.shape))
+    for twin in list(twins):  # a weight that is dequantized twice alike is still one weight
+        if _is_same(twin.producer, real.producer):
+            twin.replace_with(weight)
+    return weight
+
+
+def _is_same(one: Node | None, other: Node | None) -> bool:
+    if one is None or other is None:
+        return False
+    return (one.op, one.inputs, one.attributes) == (other.op, other.inputs, other.attributes)
+
+
+def _evaluated(value: Value) -> Data | None:
+    """The contents, worked out only when the weights are written."""
+    node, shape = value.producer, static(value.shape)
+    if node is None or shape is None or node.op not in _EVALUATED or len(node.outputs) > 1:
+        return value.data
+    inputs = [given and _evaluated(given) for given in node.inputs]
+    if inputs.count(None) > node.inputs.count(None):
+        return None
+    if node.op == "QuantizeLinear" and not value.dtype.is_integer:
+        return None
+    if node.op == "Unpack" and (
+        node.attribute("bits") not in (1, 2, 4, 8) or node.operands[0].dtype != DType.UINT8
+    ):
+        return None
+    compute, dtype = _EVALUATED[node.op], value.dtype
+    return Data(
+        dtype, shape, lambda: np.asarray(compute(node, *(d and d.load() for d in inputs))).astype(dtype.numpy)
+    )
+
+
+def _spread(node: Node, parameter: Array | None, x: Array) -> Any:
+    if parameter is None or parameter.size == 1:
+        return np.float32(0 if parameter is None else parameter.astype(np.float32).item())
+    axis, block = node.attribute("axis") % x.ndim, node.attribute("block_size")
+    if block:
+        return parameter.astype(np.float32).take(np.arange(x.shape[axis]) // block, axis)
+    return parameter.astype(np.float32).reshape(-1, *[1] * (x.ndim - 1 - axis))
+
+
+def _dequantized(node: Node, x: Array, scale: Array, zero_point: Array | None = None) -> Any:
+    return (x.astype(np.float32) - _spread(node, zero_point, x)) * _spread(node, scale, x)
+
+
+def _quantized(node: Node, x: Array, scale: Array, zero_point: Array | None = None) -> Any:
+    limits = ml_dtypes.iinfo(node.output.dtype.numpy)
+    codes = np.rint(x.astype(np.float32) / _spread(node, scale, x)) + _spread(node, zero_point, x)
+    return codes.clip(limits.min, limits.max)
+
+
+def _unpacked(node: Node, x: Array, count: Array) -> Array:
+    bits, rows = node.attribute("bits"), np.moveaxis(x, node.attribute("axis"), -1)
+    codes = (rows[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & ((1 << bits) - 1)
+    return np.moveaxis(codes.reshape(*rows.shape[:-1], -1)[..., : count.item()], -1, node.attribute("axis"))
+
+
+_EVALUATED: dict[str, Callable[..., Any]] = {
+    **{op: FOLDS[op] for op in (*RESHAPING, "Cast", "Expand", "Mul", "Slice", "Transpose")},
+    "DequantizeLinear": _dequantized,
+    "QuantizeLinear": _quantized,
+    "Unpack": _unpacked,
+}

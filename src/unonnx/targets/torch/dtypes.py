@@ -1,0 +1,59 @@
+"""The types that torch can hold but hardly compute with.
+
+No spelling needs to know of them: `admit` refuses such a node first, and the rules in ops/widening.py
+and ops/strings.py then write it in a type that gives the same result.
+"""
+
+from __future__ import annotations
+
+from unonnx.errors import UnsupportedError
+from unonnx.ir.graph import Node
+from unonnx.ir.signatures import schema
+from unonnx.ir.types import DType
+
+WIDE_UNSIGNED = frozenset({DType.UINT16, DType.UINT32, DType.UINT64})
+FLOAT8 = frozenset(dtype for dtype in DType if dtype.name.startswith("FLOAT8"))
+_STORED_ONLY = WIDE_UNSIGNED | FLOAT8 | {DType.STRING}
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Their results are elements of their inputs, or zeros, or tell only of the shape or of equality.
+MOVING = _names(
+    """CenterCropPad Compress Concat ConstantOfShape DepthToSpace Equal Expand EyeLike Flatten Gather
+    GatherElements GatherND NonZero OneHot Pad Reshape Resize ReverseSequence ScatterElements ScatterND Shape
+    Size Slice SpaceToDepth Split Squeeze TensorScatter Tile Transpose Trilu Unsqueeze Where"""
+)
+# They pass tensors on as they are, or are written with these types in mind.
+_ANY_TYPE = _names(
+    """Cast CastLike Identity If Loop Optional OptionalGetElement OptionalHasElement SequenceAt
+    SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap"""
+)
+_ON_STRINGS = _names("RegexFullMatch StringConcat StringNormalizer StringSplit")
+_ON_NUMBERS = _names(
+    """BitCast Concat ConcatFromSequence DequantizeLinear Expand Flatten Pack QuantizeLinear Reshape Scan Shape
+    Size Split SplitToSequence Squeeze Transpose Unpack Unsqueeze"""
+)
+_HALVES = frozenset({DType.FLOAT16, DType.BFLOAT16})
+# Kernels that torch lacks on the CPU for a type that it otherwise computes with.
+_MISSING: dict[str, frozenset[DType]] = {"LRN": _HALVES}
+
+
+def lacking(node: Node) -> set[DType]:
+    """The types of the node's tensors for which torch cannot do what the node does."""
+    found = {value.dtype for value in (*node.operands, *node.outputs)}
+    found &= _STORED_ONLY | _MISSING.get(node.op, frozenset())
+    if not found or "." in node.op or schema(node.op) is None or node.op in _ON_STRINGS:
+        return set()
+    if node.op == "Loop":  # torch stacks what the steps give
+        return found & {DType.STRING} & {value.dtype for value in node.outputs[len(node.inputs) - 2 :]}
+    if node.op in _ANY_TYPE:
+        return set()
+    return found & {DType.STRING} if node.op in _ON_NUMBERS else found
+
+
+def admit(node: Node) -> None:
+    if dtypes := lacking(node):
+        raise UnsupportedError(f"tensors of {min(dtypes)} are not supported")

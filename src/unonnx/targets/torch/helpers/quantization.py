@@ -1,0 +1,97 @@
+"""Integers that stand for real numbers."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from unonnx.targets.torch.helpers.packing import unpack_bits
+
+
+def quantize(x: Tensor, scale: Tensor | float, zero_point: Tensor | int, low: int, high: int) -> Tensor:
+    """The nearest codes within [low, high], still as floats."""
+    return ((x / scale).round().float() + zero_point).clamp(low, high)
+
+
+def repeat_blocks(parameters: Tensor, block_size: int, x: Tensor, dim: int) -> Tensor:
+    """One parameter for each element of x, from one for each block along `dim`."""
+    return parameters.repeat_interleave(block_size, dim).narrow(dim, 0, x.shape[dim])
+
+
+def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Bytes that span the range of x and zero, with their scale and zero point."""
+    low, high = torch.aminmax(F.pad(x.detach().flatten(), (0, 1)).float())
+    scale = torch.where(high == low, 1.0, (high - low) / 255)
+    zero_point = (-low / scale).clamp(0, 255).round()
+    return quantize(x, scale, zero_point, 0, 255).byte(), scale, zero_point.byte()
+
+
+def integer_matmul(a: Tensor, b: Tensor, a_zero: Tensor | int = 0, b_zero: Tensor | int = 0) -> Tensor:
+    """(a - a_zero) @ (b - b_zero). The sums are exact in float64."""
+    return ((a.double() - a_zero) @ (b.double() - b_zero)).int()
+
+
+class FakeQuantize(nn.Module):
+    """Round to the values that integers of `dtype` stand for."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.low, self.high = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+        self.scale = nn.Buffer(torch.ones(()))
+        self.zero_point = nn.Buffer(torch.zeros((), dtype=torch.int32))
+
+    def forward(self, x: Tensor) -> Tensor:
+        codes = quantize(x, self.scale, self.zero_point, self.low, self.high)
+        return ((codes - self.zero_point) * self.scale).to(x.dtype)
+
+
+class DynamicQuantizedLinear(nn.Module):
+    """A linear layer with 8-bit weights, which quantizes its input too."""
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, signed: bool = True, scales: int = 1
+    ) -> None:
+        super().__init__()
+        dtype = torch.int8 if signed else torch.uint8
+        self.weight = nn.Buffer(torch.empty(out_features, in_features, dtype=dtype))
+        self.scale = nn.Buffer(torch.empty(scales))
+        self.zero_point = nn.Buffer(torch.empty(scales, dtype=dtype))
+        self.bias = nn.Parameter(torch.empty(out_features)) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        codes, scale, zero_point = dynamic_quantize(x)
+        total = integer_matmul(codes, self.weight.T, zero_point, self.zero_point)
+        y = (total.float() * (scale * self.scale)).to(x.dtype)
+        return y if self.bias is None else y + self.bias
+
+
+class BlockQuantizedLinear(nn.Module):
+    """A linear layer whose weights are packed codes, with a scale for each block of inputs."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = False,
+        bits: int = 4,
+        block_size: int = 32,
+        symmetric: bool = True,
+    ) -> None:
+        super().__init__()
+        self.in_features, self.bits, self.block_size = in_features, bits, block_size
+        blocks = math.ceil(in_features / block_size)
+        packed = torch.empty(out_features, math.ceil(blocks * bits / 8), dtype=torch.uint8)
+        self.weight = nn.Buffer(torch.empty(out_features, blocks, block_size * bits // 8, dtype=torch.uint8))
+        self.scale = nn.Buffer(torch.empty(out_features, blocks))
+        self.zero_point = None if symmetric else nn.Buffer(packed)
+        self.bias = nn.Parameter(torch.empty(out_features)) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = unpack_bits(self.weight, self.bits, self.block_size).to(x.dtype)
+        if self.zero_point is None:
+            weight -= 1 << (self.bits - 1)
+        else:
+            weight -= unpack_bits(self.zero_point, self.bits, self.scale.shape[1])[..., None]
+        weight *= self.scale[..., None]
+        return F.linear(x, weight.flatten(1)[:, : self.in_features], self.bias)
