@@ -53,7 +53,7 @@ class Builder:
     def add(self, node: Node) -> list[Value]:
         self.nodes.append(node)
         infer_node(self.model, node)
-        return node.outputs
+        return list(node.outputs)
 
     def constant(self, values: ArrayLike, dtype: DType | None = None) -> Value:
         return Value.constant(Data.of(values, dtype))

@@ -143,6 +143,29 @@ def _match_all(patterns: Sequence[Pattern], values: Sequence[Value | None], foun
         yield from _match_all(patterns[1:], values[1:], partial)
 
 
+# An operator, then the outlines of its first inputs. Few occur, and each rules out most patterns.
+Outline = tuple[Any, ...]
+_OUTLINED_INPUTS = 3
+
+
+def outline_of(node: Node, depth: int = 2) -> Outline:
+    if not depth:
+        return (node.op,)
+    sources = [value and value.producer for value in node.inputs[:_OUTLINED_INPUTS]]
+    return (node.op, *[outline_of(source, depth - 1) if source else () for source in sources])
+
+
+def _may_match(pattern: Pattern, outline: Outline) -> bool:
+    if isinstance(pattern, str | int | float):
+        return isinstance(pattern, str) or not outline
+    if not isinstance(pattern, Op):
+        return any(_may_match(alternative, outline) for alternative in pattern)
+    if outline[:1] != (pattern.op,):
+        return False
+    orders = [outline[1:], outline[:0:-1]] if pattern.op in COMMUTATIVE else [outline[1:]]
+    return any(all(map(_may_match, pattern.inputs, order)) for order in orders)
+
+
 MatchRule = Callable[[Builder, Match], Replacement]
 
 
@@ -150,14 +173,19 @@ class Rules:
     """A rule returns what replaces the node's outputs, or None. It must make progress if it does."""
 
     def __init__(self) -> None:
-        self.by_root: dict[str, list[Rule]] = defaultdict(list)
+        self._by_root: dict[str, list[tuple[Op | None, Rule]]] = defaultdict(list)
+
+    def candidates(self, outline: Outline) -> list[Rule]:
+        """The rules that may apply to a node with this outline."""
+        listed = self._by_root.get(outline[0], ())
+        return [rule for pattern, rule in listed if pattern is None or _may_match(pattern, outline)]
 
     def on(self, *ops: str) -> Callable[[Rule], Rule]:
         """Offer each node of these operators to the decorated `rule(builder, node)`."""
 
         def register(rule: Rule) -> Rule:
             for op in ops:
-                self.by_root[op].append(rule)
+                self._by_root[op].append((None, rule))
             return rule
 
         return register
@@ -171,7 +199,7 @@ class Rules:
 
         def register(rule: MatchRule) -> MatchRule:
             for pattern in patterns:
-                self.on(pattern.op)(_on_matches(pattern, rule, shared))
+                self._by_root[pattern.op].append((pattern, _on_matches(pattern, rule, shared)))
             return rule
 
         return register

@@ -17,7 +17,6 @@ def tidy(model: Model) -> None:
 
 def simplify(model: Model, *, fuse: bool = True) -> None:
     """Fusions wait for the plain rules, which bring the spellings of one thing closer together."""
-    tidy(model)
     rules = [TIDY, SIMPLIFY]
     apply_rules(model, *rules)
     if fuse:
@@ -26,5 +25,5 @@ def simplify(model: Model, *, fuse: bool = True) -> None:
     # Only now, or the transposes around a spelled-out layer norm would be taken from it.
     if cancel_transposes(model):
         apply_rules(model, *rules)
-    if fuse:
+    if fuse and apply_rules(model, POLISH, merge=False):
         apply_rules(model, *rules, POLISH)

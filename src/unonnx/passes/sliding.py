@@ -44,11 +44,15 @@ def sliding(node: Node, kernel: Shape | None = None) -> Sliding:
     mode = node.attribute("auto_pad", "NOTSET")
     if not mode.startswith("SAME"):
         return window
-    totals = [
-        dims.maximum(span - 1 - (size - 1) % stride, 0)
-        for size, span, stride in zip(_space(node), window.spans, window.strides, strict=True)
+    axes = list(zip(_space(node), window.spans, window.strides, strict=True))
+    totals = [span - 1 - (size - 1) % stride for size, span, stride in axes]
+    window = _shared(window, [dims.maximum(total, 0) for total in totals], more_after=mode == "SAME_UPPER")
+    # ONNX Runtime centers steps that leave elements over, by skipping some at the start.
+    skipped = [
+        dims.maximum(-total - (mode == "SAME_LOWER"), 0) // 2 if stride > span + 1 else 0
+        for total, (_, span, stride) in zip(totals, axes, strict=True)
     ]
-    return _shared(window, totals, more_after=mode == "SAME_UPPER")
+    return replace(window, before=tuple(pad - skip for pad, skip in zip(window.before, skipped, strict=True)))
 
 
 def transposed_sliding(node: Node, kernel: Shape | None) -> Sliding:
@@ -69,7 +73,7 @@ def transposed_sliding(node: Node, kernel: Shape | None) -> Sliding:
             window = _shared(window, [max(o, 0) for o in overlaps], more_after=mode == "SAME_UPPER")
         after = window.after
     after = tuple(pad - extra for pad, extra in zip(after, extras, strict=True))
-    return Sliding(window.kernel, window.strides, window.dilations, window.before, after)
+    return replace(window, after=after)
 
 
 def overhang(window: Sliding) -> Shape:
@@ -95,6 +99,20 @@ def whole_window(pool: Node) -> Sliding:
     return replace(window, after=tuple(a + b for a, b in zip(window.after, overhang(window), strict=True)))
 
 
+def uncounted_pads(pool: Node) -> tuple[Sliding, Shape]:
+    """For an average that counts its pads: the window, and the overhang beyond it, which never counts."""
+    window, whole = sliding(pool), whole_window(pool)
+    is_unpadded = set(window.dilations) != {1} and window.even_pads == (0,) * window.rank
+    axes = zip(_space(pool), window.spans, window.strides, strict=True) if is_unpadded else ()
+    if rounds_up(pool) and any((size - span) % stride != 0 for size, span, stride in axes):
+        raise UnsupportedError(
+            "ONNX's tests and ONNX Runtime disagree on count_include_pad for a dilated window that "
+            "ceil_mode lets hang over the end of an input without pads"
+        )
+    after = tuple(map(dims.minimum, window.after, whole.after))
+    return replace(window, after=after), tuple(a - b for a, b in zip(whole.after, after, strict=True))
+
+
 def _explicit(node: Node, kernel: Shape | None) -> Sliding:
     sizes = static(node.attribute("kernel_shape") or kernel)
     if not sizes:
@@ -112,5 +130,6 @@ def _space(node: Node) -> Shape:
 
 def _shared(window: Sliding, totals: list[Any], *, more_after: bool) -> Sliding:
     less, more = tuple(total // 2 for total in totals), tuple((total + 1) // 2 for total in totals)
-    pads = (less, more) if more_after else (more, less)
-    return Sliding(window.kernel, window.strides, window.dilations, *pads)
+    return (
+        replace(window, before=less, after=more) if more_after else replace(window, before=more, after=less)
+    )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, defaultdict
-from collections.abc import Hashable, Iterable
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from unonnx.errors import ShapeError
@@ -14,7 +15,7 @@ from unonnx.ir.signatures import SIZES, schema
 from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
 from unonnx.passes.builder import Builder, Replacement, Rule, replace
-from unonnx.passes.match import Rules
+from unonnx.passes.match import Outline, Rules, outline_of
 from unonnx.passes.sizes import known_elements
 from unonnx.passes.symbols import Symbols
 from unonnx.shapes.engine import infer_node
@@ -27,18 +28,21 @@ _NEVER_MERGED = frozenset(
 _COMPARED_BY_CONTENT = 4096  # elements
 
 
-def apply_rules(model: Model, *rule_sets: Rules, merge: bool = True) -> None:
-    """Sweep until nothing changes. A sweep sees its own results at once, so few are needed."""
-    rules: dict[str, list[Rule]] = defaultdict(list)
-    for rule_set in rule_sets:
-        for op, listed in rule_set.by_root.items():
-            rules[op] += listed
+def apply_rules(model: Model, *rule_sets: Rules, merge: bool = True) -> bool:
+    """Sweep until nothing changes, and say whether anything did. A sweep sees its own results at once."""
+
+    @cache
+    def rules(outline: Outline) -> list[Rule]:
+        return [known_elements, *(rule for rule_set in rule_sets for rule in rule_set.candidates(outline))]
+
+    changed = False
     while _Sweep(model, rules, merge).run():
-        pass
+        changed = True
+    return changed
 
 
 class _Sweep:
-    def __init__(self, model: Model, rules: dict[str, list[Rule]], merge: bool) -> None:
+    def __init__(self, model: Model, rules: Callable[[Outline], list[Rule]], merge: bool) -> None:
         self.model = model
         self.rules = rules
         self.merge = merge
@@ -51,14 +55,14 @@ class _Sweep:
         return bool(self.removed)
 
     def _visit(self, graph: Graph, seen: ChainMap[Hashable, Node]) -> None:
-        for node in reversed(graph.nodes):
-            self._remove_unused([node])
+        self._remove_unused(graph.nodes)
         kept: list[Node] = []
         pending = graph.nodes[::-1]
         with self.symbols.inside(graph):
             while pending:
                 node = pending.pop()
-                self._remove_unused([node])
+                if not node.outputs or not node.output.uses:
+                    self._remove_unused([node])
                 if node in self.removed:
                     continue
                 if node in self.stale:
@@ -77,7 +81,7 @@ class _Sweep:
         graph.nodes = [node for node in kept if node not in self.removed]
 
     def _replacement(self, b: Builder, node: Node, seen: ChainMap[Hashable, Node]) -> Replacement:
-        for rule in (known_elements, *self.rules.get(node.op, ())):
+        for rule in self.rules(outline_of(node)):
             if (result := rule(b, node)) is not None:
                 return result
             b.discard()

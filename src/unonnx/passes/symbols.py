@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections import ChainMap, deque
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
-from unonnx.ir.dims import symbol, symbols
+from unonnx.ir.dims import Symbol, as_atom
 from unonnx.ir.graph import Graph, Model, Node, Value
+from unonnx.ir.types import Shape
 
 
 class Symbols:
     """Filled in running order, so it holds what is visible from the node being rewritten."""
 
     def __init__(self, model: Model, removed: Container[Node]) -> None:
-        self.of_inputs = {name for value in model.graph.inputs for name, _ in _bare(value)}
+        self.of_inputs = {name for value in model.graph.inputs for name, _ in _bare(value.shape)}
         self._removed = removed
         self._sources: ChainMap[str, deque[tuple[Value, int]]] = ChainMap()
 
@@ -27,7 +29,7 @@ class Symbols:
 
     def add(self, values: Iterable[Value]) -> None:
         for value in values:
-            for name, axis in _bare(value):
+            for name, axis in _bare(value.shape):
                 if name not in self.of_inputs:
                     self._sources.maps[0].setdefault(name, deque()).append((value, axis))
 
@@ -42,7 +44,7 @@ class Symbols:
         return None
 
 
-def _bare(value: Value) -> Iterator[tuple[str, int]]:
-    for axis, dim in enumerate(value.shape or ()):
-        if not isinstance(dim, int):
-            yield from ((name, axis) for name in symbols(dim) if dim == symbol(name))
+@lru_cache(4096)
+def _bare(shape: Shape | None) -> list[tuple[str, int]]:
+    atoms = enumerate(map(as_atom, shape or ()))
+    return [(atom.name, axis) for axis, atom in atoms if isinstance(atom, Symbol)]

@@ -14,7 +14,7 @@ from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Graph, Model, Node, Value
 from unonnx.ir.signatures import NEWEST, schema, signature
 from unonnx.ir.tensor import Data
-from unonnx.ir.types import DType
+from unonnx.ir.types import DType, TensorType
 from unonnx.passes.builder import Builder, Replacement, Rule, rewrite
 
 # A step edits the node and returns None, or returns its replacement.
@@ -210,12 +210,12 @@ def _batched_scan(b: Builder, node: Node) -> Replacement:
     """A scan over the batch, whose body scans one sequence."""
     lengths, count = node.inputs[0], node.attribute("num_scan_inputs")
     batched = [value for value in node.inputs[1:] if value is not None]
-    items = [Value(value.name) for value in batched]
+    items = [Value(v.name, TensorType(v.dtype, v.shape and v.shape[1:])) for v in batched]
     states, sequences = items[:-count], items[-count:]
     inner = Builder(b.model, node)
     if lengths is not None:
         batched.append(lengths)
-        items.append(Value("length"))
+        items.append(Value("length", TensorType(lengths.dtype, ())))
         length = inner.Unsqueeze(items[-1], [0])
         pads = inner.Concat([0], inner.Sub(inner.size(sequences[0], 0), length), axis=0)
         sequences = [inner.Slice(sequence, [0], length, [0]) for sequence in sequences]

@@ -126,6 +126,13 @@ def heads_merged_into_the_batch(b: Builder, node: Node) -> Replacement:
     return y and b.reshape(y, node.output.shape)
 
 
+def has_usual_precision(attention: Node) -> bool:
+    """Whether a fused kernel serves ONNX's Attention. It takes the softmax of halves in float32."""
+    dtype = attention.operands[0].dtype
+    fused = dtype if dtype == DType.FLOAT64 else DType.FLOAT32
+    return attention.attribute("softmax_precision") in (None, dtype, fused)
+
+
 @FUSE.on("Attention")
 def from_operator(b: Builder, node: Node) -> Replacement:
     """Its other forms are left to each target."""
@@ -137,10 +144,7 @@ def from_operator(b: Builder, node: Node) -> Replacement:
     if node.attribute("left_window_size") >= 0 or node.attribute("right_window_size") >= 0:
         return None
     query, mask, causal = node.operands[0], node.input("attn_mask"), node.attribute("is_causal")
-    if (
-        node.attribute("softmax_precision") not in (None, query.dtype)
-        or node.operands[2].dtype != query.dtype
-    ):
+    if not has_usual_precision(node) or node.operands[2].dtype != query.dtype:
         return None
     if causal and (mask is not None or node.has("past_key")):
         return None

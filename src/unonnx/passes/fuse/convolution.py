@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from unonnx.ir.graph import Node
 from unonnx.passes.builder import Builder, Replacement
-from unonnx.passes.facts import axes_of, integers, number, only_from
-from unonnx.passes.fuse.parameters import after_layer, as_parameter
+from unonnx.passes.facts import UNARY, axes_of, integers, made_by, number, only_from, permutation
+from unonnx.passes.fuse.parameters import after_layer, as_parameter, may_own
 from unonnx.passes.match import FUSE, Match, P
 
 
@@ -16,6 +16,19 @@ def bias(b: Builder, node: Node) -> Replacement:
         if not conv.has("B") and (vector := as_parameter(b, operand, conv.output, 1)):
             return b.copy(conv, *conv.operands, vector)
     return None
+
+
+@FUSE.match(P.Add(P.Transpose(P.Conv("x").named("y")).named("turned"), "bias"))
+def channels_last_bias(b: Builder, m: Match) -> Replacement:
+    conv, turn = m.node("y"), m.node("turned")
+    perm = permutation(turn)
+    if perm is None or conv.has("B") or not may_own(conv, m["bias"], b.origin):
+        return None
+    b.scope = conv.scope
+    vector = as_parameter(b, m["bias"], m["turned"], perm.index(1))
+    y = vector and b.copy(conv, *conv.operands, vector)
+    b.scope = turn.scope
+    return y and b.copy(turn, y)
 
 
 @FUSE.on("Conv", "AveragePool")
@@ -51,17 +64,34 @@ def _spatial_zeros(pad: Node) -> list[int] | None:
     return [side.get(axis, 0) for side in sides for axis in range(2, len(shape))]
 
 
-@FUSE.match(P.Squeeze(P.Conv(P.Unsqueeze("x", "added"), "weight").named("y"), "removed"))
-def dummy_axis(b: Builder, m: Match) -> Replacement:
-    """TensorFlow and Paddle run a convolution over one axis as one over two."""
-    conv, weight = m.node("y"), m["weight"]
-    axes = axes_of(m["added"], m["y"].shape)
-    if axes not in ([2], [3]) or axes != axes_of(m["removed"], m["y"].shape) or len(weight.shape or ()) != 4:
+@FUSE.on("Squeeze")
+def dummy_axis(b: Builder, node: Node) -> Replacement:
+    """TensorFlow and Paddle run a convolution over one axis as one over two. The new views cancel theirs."""
+    between, y = [], node.operands[0]
+    for ops in (["Transpose"], UNARY):
+        if step := only_from(y, *ops):
+            between.append(step)
+            y = step.operands[0]
+    conv = only_from(y, "Conv")
+    turn = conv and made_by(conv.operands[0], "Transpose")
+    if conv is None or not made_by((turn or conv).operands[0], "Unsqueeze"):
         return None
-    dummy, pads = axes[0] - 2, conv.attribute("pads", (0,) * 4)
-    if weight.tensor.dims[axes[0]] != 1 or any(pads[dummy::2]):
+    shapes = [value.shape or () for value in (*conv.operands[:2], conv.output)]
+    pads = conv.attribute("pads", (0,) * 4)
+    if any(len(shape) != 4 for shape in shapes):
+        return None
+    axis = next((a for a in (2, 3) if all(s[a] == 1 for s in shapes) and not any(pads[a - 2 :: 2])), None)
+    if axis is None:
         return None
     listed = ("dilations", "kernel_shape", "pads", "strides")
-    kept = {name: conv.attributes[name][1 - dummy :: 2] for name in listed if name in conv.attributes}
+    kept = {name: conv.attributes[name][3 - axis :: 2] for name in listed if name in conv.attributes}
     b.scope = conv.scope
-    return b.copy(conv, m["x"], b.Squeeze(weight, axes), *conv.inputs[2:], **kept)
+    x, weight = (b.Squeeze(value, [axis]) for value in conv.operands[:2])
+    y = b.copy(conv, x, weight, *conv.inputs[2:], **kept)
+    if between and between[-1].op in UNARY:
+        activation = between.pop()
+        b.scope = activation.scope
+        y = b.copy(activation, y, *activation.inputs[1:])
+    b.scope = node.scope
+    y = b.Unsqueeze(y, [axis])
+    return b.copy(node, b.copy(between[0], y) if between else y, *node.inputs[1:])

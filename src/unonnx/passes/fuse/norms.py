@@ -15,9 +15,9 @@ from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
 from unonnx.limits import FOLDED_ELEMENTS
 from unonnx.passes.builder import Builder, Replacement
-from unonnx.passes.facts import axes_of, is_filled_with, made_by, number, static
+from unonnx.passes.facts import axes_of, is_filled_with, made_by, number, scalar, static
 from unonnx.passes.fuse.parameters import after_layer, as_parameter
-from unonnx.passes.match import FUSE, Match, Op, P, Pattern, squared
+from unonnx.passes.match import FUSE, Match, Op, P, Pattern, is_close, squared
 
 _PER_CHANNEL = ("GroupNormalization", "InstanceNormalization")
 _PER_FEATURE = ("LayerNormalization", "RMSNormalization")
@@ -44,7 +44,11 @@ _VARIANCE = _mean([P.Pow(_CENTRED, 2), P.Mul(_CENTRED, _CENTRED)], "variance")
 _STANDARDIZED = _normalized(_CENTRED, _VARIANCE)
 _GAIN = P.Mul(_inverse_root(_VARIANCE), "scale").named("gain")
 # TensorFlow's `x * gain + (bias - mean * gain)`.
-_SHIFTED = P.Add(P.Mul("x", _GAIN), P.Sub("bias", P.Mul(_mean("x", "mean"), _GAIN)))
+_SHIFT = [
+    P.Sub("bias", P.Mul(_mean("x", "mean"), _GAIN)),
+    P.Add("bias", P.Mul(P.Neg(_mean("x", "mean")), _GAIN)),
+]
+_SHIFTED = P.Add(P.Mul("x", _GAIN), _SHIFT)
 
 
 def _first_axis(m: Match) -> int | None:
@@ -178,3 +182,14 @@ def affine(b: Builder, node: Node) -> Replacement:
             return b.copy(norm, x, scale, parameter)
         b.discard()
     return None
+
+
+@FUSE.match(*(P(op, P.ReduceSum("x", "axes").named("sum"), "factor") for op in ("Mul", "Div")))
+def sum_over_count(b: Builder, m: Match) -> Replacement:
+    x, factor = m["x"], scalar(m["factor"])
+    axes = axes_of(m["axes"], x.shape)
+    counts = static(tuple(x.tensor.dims[axis] for axis in axes)) if axes else None
+    if not counts or not factor or not x.dtype.is_float:
+        return None
+    whole = is_close(math.prod(counts), factor if b.origin.op == "Div" else 1 / factor)
+    return b.ReduceMean(x, m["axes"], keepdims=m.node("sum").attribute("keepdims")) if whole else None

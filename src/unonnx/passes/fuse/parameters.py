@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from unonnx.ir.graph import Node, Scope, Value
+from unonnx.ir.graph import Node, Value
+from unonnx.ir.paths import named_path
 from unonnx.ir.types import Shape
 from unonnx.passes.builder import Builder
 from unonnx.passes.facts import RESHAPING, made_by, only_from, static
@@ -20,17 +21,18 @@ def stored(value: Value) -> Value | None:
 def after_layer(node: Node, *ops: str) -> Iterator[tuple[Node, Value]]:
     """For an Add or a Mul, the layer that feeds only it, and the constant on the other side."""
     for x, operand in (node.operands, node.operands[::-1]):
-        layer, source = only_from(x, *ops), stored(operand)
-        if layer is None or source is None or x is not layer.output or any(v.uses for v in layer.outputs[1:]):
-            continue
-        if layer.scope == node.scope or not _is_attribute_of(source, node.scope):
+        layer = only_from(x, *ops)
+        if layer and not any(v.uses for v in layer.outputs[1:]) and may_own(layer, operand, node):
             yield layer, operand
 
 
-def _is_attribute_of(weight: Value, scope: Scope) -> bool:
-    """Whether its name says so. In `self.layer(x) + self.bias` the bias keeps its own key."""
-    path = tuple(weight.name.split(".")[:-1])
-    return path[-len(scope) :] == scope if scope else not path and weight.name.isidentifier()
+def may_own(layer: Node, operand: Value, user: Node) -> bool:
+    """Not if its name makes it an attribute of another module, as in `self.layer(x) + self.bias`."""
+    source = stored(operand)
+    if source is None or layer.scope == user.scope:
+        return source is not None
+    path = named_path(source.name)
+    return not path or (path[:-1][-len(user.scope) :] if user.scope else path[:-1]) != user.scope
 
 
 def as_parameter(b: Builder, operand: Value, like: Value, axis: int, count: int = 1) -> Value | None:

@@ -1,6 +1,6 @@
 """Simplifications. Importing a module registers its rules, and earlier rules are tried first."""
 
 # isort: off
-from unonnx.passes.rules import weights, fold, identities, broadcasts, layout, indexing, control
+from unonnx.passes.rules import weights, fold, identities, broadcasts, layout, slices, indexing, control
 
-__all__ = ["broadcasts", "control", "fold", "identities", "indexing", "layout", "weights"]
+__all__ = ["broadcasts", "control", "fold", "identities", "indexing", "layout", "slices", "weights"]

@@ -66,10 +66,9 @@ def tiled_unit_axes(b: Builder, node: Node) -> Replacement:
 def scalar_operand(b: Builder, node: Node) -> Replacement:
     """A filled operand that adds nothing to the shape is its number."""
     for position, value in enumerate(node.operands):
-        others = [other.shape for i, other in enumerate(node.operands) if i != position]
-        if value.shape == () or not any(fits_into(value.shape, shape) for shape in others):
+        if value.shape == () or (fill := _fill_of(b, value)) is None:
             continue
-        if (fill := _fill_of(b, value)) is not None:
+        if any(fits_into(value.shape, other.shape) for i, other in enumerate(node.operands) if i != position):
             return b.copy(node, *node.inputs[:position], fill, *node.inputs[position + 1 :])
     return None
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from unonnx.ir.graph import Node, Value
@@ -17,6 +19,8 @@ _NEUTRAL = {
     "Mul": (1, (1, 0)),
     "Div": (1, (1,)),
     "Pow": (1, (1,)),
+    "Max": (-math.inf, (1, 0)),
+    "Min": (math.inf, (1, 0)),
     "And": (True, (1, 0)),
     "Or": (False, (1, 0)),
     "Xor": (False, (1, 0)),
@@ -33,6 +37,8 @@ def identity(b: Builder, node: Node) -> Replacement:
 @SIMPLIFY.on(*_NEUTRAL)
 def neutral_operand(b: Builder, node: Node) -> Replacement:
     neutral, positions = _NEUTRAL[node.op]
+    if len(node.operands) != 2:
+        return None
     return next((node.operands[1 - i] for i in positions if scalar(node.operands[i]) == neutral), None)
 
 

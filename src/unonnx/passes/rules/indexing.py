@@ -1,85 +1,18 @@
-"""Slices and gathers that take everything, or that spell a simpler index."""
+"""Gathers and scatters whose indices are ranges."""
 
 from __future__ import annotations
 
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from unonnx.ir.dims import Dim, provably_le
+from unonnx.ir.dims import Dim, product, provably_le
 from unonnx.ir.graph import Node, Value
 from unonnx.ir.types import Shape
 from unonnx.passes.builder import Builder, Replacement
-from unonnx.passes.facts import axes_of, fixed, integers, made_by, only_from, sizes, splat, static
-from unonnx.passes.match import POLISH, SIMPLIFY, Match, P
-
-_OPEN_END = 2**63 - 1
-_MOST_CHUNKS = 8
-
-
-class Span(NamedTuple):
-    start: Dim
-    end: Dim
-    step: Dim = 1
-
-
-def spans_of(node: Node) -> dict[int, Span] | None:
-    """What a Slice takes on each axis that it names."""
-    starts, ends = sizes(node.input("starts")), sizes(node.input("ends"))
-    if starts is None or ends is None or (shape := node.operands[0].shape) is None:
-        return None
-    axes = axes_of(node.input("axes"), shape) if node.has("axes") else range(len(starts))
-    steps = sizes(node.input("steps")) if node.has("steps") else (1,) * len(starts)
-    if axes is None or steps is None:
-        return None
-    return {axis: Span(*bounds) for axis, *bounds in zip(axes, starts, ends, steps, strict=True)}
-
-
-def sliced(b: Builder, x: Value, spans: dict[int, Span]) -> Value | None:
-    if not spans:
-        return x
-    axes = sorted(spans)
-    starts, ends, steps = (b.sizes(column) for column in zip(*(spans[axis] for axis in axes), strict=True))
-    return starts and ends and steps and b.Slice(x, starts, ends, axes, steps)
-
-
-@SIMPLIFY.on("Slice")
-def whole_axes(b: Builder, node: Node) -> Replacement:
-    x, spans = node.operands[0], spans_of(node)
-    if spans is None:
-        return None
-    dims = x.tensor.dims
-    partial = {axis: span for axis, span in spans.items() if not _is_whole(span, dims[axis])}
-    return sliced(b, x, partial) if len(partial) < len(spans) or not spans else None
-
-
-def _is_whole(span: Span, size: Dim) -> bool:
-    # Exporters write an open end as the largest int32 or int64.
-    open_ended = isinstance(span.end, int) and span.end >= 2**31 - 1
-    return span.step == 1 and span.start == 0 and (open_ended or provably_le(size, span.end))
-
-
-@SIMPLIFY.match(P.Slice(P.Slice("x").named("inner")), shared=True)
-def merged_slices(b: Builder, m: Match) -> Replacement:
-    first, second = spans_of(m.node("inner")), spans_of(b.origin)
-    if first is None or second is None or first.keys() & second.keys():
-        return None
-    return sliced(b, m["x"], first | second) if m.node("inner").scope == b.origin.scope else None
-
-
-@SIMPLIFY.match(P.Squeeze(P.Slice("x").named("part"), "axes"))
-def single_index(b: Builder, m: Match) -> Replacement:
-    spans, axes = spans_of(m.node("part")), axes_of(m["axes"], m["x"].shape)
-    if spans is None or axes is None or len(axes) != 1 or axes[0] not in spans:
-        return None
-    start, _, step = spans.pop(axes[0])
-    size = m["x"].tensor.dims[axes[0]]
-    # A start before the first element would be clamped to it.
-    if step != 1 or not isinstance(start, int) or not (start >= -1 or provably_le(-start, size)):
-        return None
-    rest = sliced(b, m["x"], spans)
-    return rest and b.Gather(rest, start, axis=axes[0])
+from unonnx.passes.facts import axes_of, fixed, integers, made_by, sizes, splat
+from unonnx.passes.match import SIMPLIFY, Match, P
+from unonnx.passes.rules.slices import OPEN_END, Span, sliced
 
 
 class Run(NamedTuple):
@@ -120,11 +53,15 @@ def _span_of(run: Run | None) -> Span | None:
 def gathered_run(b: Builder, node: Node) -> Replacement:
     """A lookup in a table of weights stays one, and so does one that may be out of range."""
     x, indices = node.operands
-    if x.data is not None or not x.shape or len(indices.shape or ()) != 1:
+    if x.data is not None or not x.shape or not indices.shape:
         return None
-    axis = node.attribute("axis") % len(x.shape)
-    span = _span_of(run_of(indices))
-    return sliced(b, x, {axis: span}) if span and provably_le(span.end, x.shape[axis]) else None
+    axis, stored = node.attribute("axis") % len(x.shape), fixed(indices)
+    run = run_of(indices if stored is None else b.constant(stored.ravel()))
+    span = _span_of(run) if run and run.length == product(indices.shape) else None
+    if span is None or not provably_le(span.end, x.shape[axis]):
+        return None
+    part = sliced(b, x, {axis: span})
+    return part and b.reshape(part, node.output.shape)
 
 
 @SIMPLIFY.match(
@@ -209,7 +146,7 @@ def assigned_block(b: Builder, node: Node) -> Replacement:
     if others or not provably_le(end, dims[axis]):
         return None
     before = [sliced(b, x, {axis: Span(0, start)})] if start != 0 else []
-    after = [sliced(b, x, {axis: Span(end, _OPEN_END)})] if end != dims[axis] else []
+    after = [sliced(b, x, {axis: Span(end, OPEN_END)})] if end != dims[axis] else []
     parts = [*before, b.reshape(update, (*dims[:axis], end - start, *dims[axis + 1 :])), *after]
     return b.Concat(*parts, axis=axis) if all(parts) else None
 
@@ -222,44 +159,3 @@ def shifted_range(b: Builder, m: Match) -> Replacement:
     b.scope = b.origin.scope
     first, last = (b.sizes([bound[0] + offset[0]], m["start"].dtype, scalar=True) for bound in (start, limit))
     return first and last and b.Range(first, last, 1)
-
-
-@POLISH.on("Slice")
-def chunks(b: Builder, node: Node) -> Replacement:
-    """Slices that share out an axis are one Split. Each becomes a Split of its own, and those merge."""
-    x, own = node.operands[0], _static_part(node)
-    if own is None or x.data is not None or len(x.uses) > _MOST_CHUNKS:
-        return None
-    axis, edges = own[0], {own[1:]}
-    for sibling in x.users:
-        if sibling.scope != node.scope or sibling.input(0) is not x:
-            continue
-        if sibling.op == "Slice" and (part := _static_part(sibling)) and part[0] == axis:
-            edges.add(part[1:])
-        elif sibling.op == "Split" and sibling.attribute("axis") == axis:
-            edges.update(pairwise(accumulate(integers(sibling.input("split")) or (), initial=0)))
-    parts = sorted(edges)
-    if len(parts) < 2 or [start for start, _ in parts] + [x.tensor.dims[axis]] != [0] + [e for _, e in parts]:
-        return None
-    pieces = b.multi("Split", len(parts), x, [end - start for start, end in parts], axis=axis)
-    return pieces[parts.index(own[1:])]
-
-
-def _static_part(node: Node) -> tuple[int, int, int] | None:
-    """The axis, start and end of a plain Slice along one axis of known size."""
-    spans = spans_of(node)
-    if not spans or len(spans) > 1:
-        return None
-    ((axis, span),) = spans.items()
-    known = static((*span, node.operands[0].tensor.dims[axis]))
-    if known is None or known[2] != 1:
-        return None
-    start, end, _ = slice(*known[:2]).indices(known[3])
-    return (axis, start, end) if start < end else None
-
-
-@SIMPLIFY.on("Concat")
-def rejoined_split(b: Builder, node: Node) -> Replacement:
-    split = only_from(node.operands[0], "Split")
-    whole = split and split.outputs == node.operands and split.attribute("axis") == node.attribute("axis")
-    return split.operands[0] if split and whole else None
