@@ -111,6 +111,8 @@ class Context:
         length = dims.product(value.tensor.dims)
         if not isinstance(length, int):
             raise UnsupportedError("the length of an operand is not known before the model runs")
+        if length == 1:
+            return [self.let(self.scalar(value), "value", type=TensorType(value.dtype, ()), kind="host")]
         known = value.elements or (None,) * length
         held = Var("values", type=SequenceType(TensorType(value.dtype, ())), kind="host")
         self.add(assign(held, items))

@@ -10,6 +10,7 @@ from unonnx.ir.graph import Graph, Node, Value
 from unonnx.ir.signatures import ATTENTION, SWAP_HALVES
 from unonnx.ir.types import DType
 from unonnx.passes.builder import Builder, Replacement
+from unonnx.passes.fuse.attention import has_usual_precision
 from unonnx.passes.fuse.rotary import rotary_embedding
 from unonnx.passes.legalize import decompose
 
@@ -31,8 +32,11 @@ def attention(b: Builder, node: Node) -> Replacement:
         key = b.Concat(node.input("past_key"), key, axis=2)
         value = b.Concat(node.input("past_value"), value, axis=2)
     mask, stages = _mask(b, node, query, key), None
-    is_plain = not node.attribute("softcap") and node.attribute("softmax_precision") in (None, query.dtype)
-    if is_plain and not any(output.uses for output in node.outputs[3:]):
+    if (
+        not node.attribute("softcap")
+        and has_usual_precision(node)
+        and not any(output.uses for output in node.outputs[3:])
+    ):
         grouped = int(query.tensor.dims[1] != key.tensor.dims[1])
         parts = query, key, _cast(b, value, query.dtype), mask
         y = b.op(ATTENTION, *parts, scale=node.attribute("scale"), grouped=grouped)

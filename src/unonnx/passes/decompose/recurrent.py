@@ -25,7 +25,7 @@ _OPERATORS = {
 def scan(
     b: Builder, step: Step, states: Sequence[Value], sequences: Sequence[Value], *, backwards: bool = False
 ) -> list[Value]:
-    """Run `step(builder, states, items)` along the first axis. It returns the new states, then its outputs."""
+    """Run `step(builder, states, items)` along the first axis. It gives the new states, then outputs."""
     inner = Builder(b.model, b.origin)
     inner.scope = b.scope
     carried = [Value(type=state.type) for state in states]

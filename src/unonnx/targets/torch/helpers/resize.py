@@ -97,7 +97,7 @@ def resize(
     y, masks = x, []
     for i, (dim, size) in enumerate(zip(dims, sizes, strict=True)):
         old, scale = x.shape[dim], scales[i] if scales else None
-        if roi is None and (scale == 1 or (scale is None and size == old)):
+        if roi is None and (scale == 1 or ((scale is None or antialias) and size == old)):
             continue
         positions = source_positions(x, dim, size, scale, coordinates, roi[i :: len(dims)] if roi else (0, 1))
         if mode in ("linear", "cubic"):

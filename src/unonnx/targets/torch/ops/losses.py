@@ -6,7 +6,7 @@ from unonnx.emit.code import Expr
 from unonnx.emit.context import Context
 from unonnx.emit.spelling import Tensor
 from unonnx.ir.types import DType
-from unonnx.targets.torch.syntax import F, spell, unless
+from unonnx.targets.torch.syntax import F, ops, spell, unless
 
 
 @spell("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
@@ -25,5 +25,5 @@ def loss(
         return [F.nll_loss(x, labels, **options)]
     if not any(output.uses for output in c.node.outputs[1:]):
         return [F.cross_entropy(x, labels, **options)]
-    log_prob = c.let(x.log_softmax(1), "log_prob")
+    log_prob = c.let(ops.log_softmax(x, dim=1), "log_prob")
     return [F.nll_loss(log_prob, labels, **options), log_prob]

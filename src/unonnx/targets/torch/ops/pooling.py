@@ -12,7 +12,7 @@ from unonnx.emit.spelling import HostList, Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.ir.dims import provably_le
 from unonnx.ir.types import DType
-from unonnx.passes.sliding import Ints, Sliding, rounds_up, sliding, whole_window
+from unonnx.passes.sliding import Ints, Sliding, rounds_up, sliding, uncounted_pads, whole_window
 from unonnx.targets.torch.ops.convolution import GEOMETRY, keywords, pad_list, padded
 from unonnx.targets.torch.syntax import F, construct, nn, one_or_all, ops, spell, torch, unless
 
@@ -38,6 +38,15 @@ def _native_pads(window: Sliding) -> Ints | None:
 
 def _geometry(window: Sliding) -> tuple[Ints, Ints, Ints]:
     return window.kernel, window.strides, window.dilations
+
+
+@spell("MaxPool", "AveragePool", "LpPool", ignores=f"{GEOMETRY} ceil_mode count_include_pad p storage_order")
+def empty_pool(c: Context, x: Tensor) -> Expr:
+    """torch's pools take no empty axis but the batch."""
+    shape = c.node.output.tensor.dims
+    if 0 not in shape[1:]:
+        raise UnsupportedError("its result is not empty")
+    return x.new_zeros(*map(c.dim, shape))
 
 
 @spell("MaxPool", ignores=f"{GEOMETRY} ceil_mode")
@@ -79,7 +88,7 @@ def average_pool(c: Context, x: Tensor, *, count_include_pad: int) -> Expr:
         return ops.avg_pool(x, *_geometry(window), pad_list(c, whole.before, whole.after))
     if is_native and whole == window:
         return _call(c, "Avg", padded(c, x, window), window)
-    beyond = tuple(a - b for a, b in zip(whole.after, window.after, strict=True))
+    window, beyond = uncounted_pads(c.node)
     return ops.avg_pool(padded(c, x, window), *_geometry(window), pad_list(c, (0,) * window.rank, beyond))
 
 
