@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from unonnx import targets
@@ -64,6 +66,19 @@ def prepare(
     return model
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Nearly all objects live to the end, so looking for garbage only makes time grow faster than the graph."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def compile_model(
     source: ModelSource, settings: Settings, progress: Progress = quiet
 ) -> tuple[Model, Result]:

@@ -7,7 +7,10 @@ from unonnx.errors import UnsupportedError
 from unonnx.ir.dims import provably_le
 from unonnx.ir.graph import Value
 from unonnx.ir.types import Shape
-from unonnx.passes.facts import made_by, sizes
+from unonnx.passes.facts import RESHAPING, made_by, sizes
+
+# Each element of the result is one of the first input's.
+_PICKING = (*RESHAPING, "Slice", "Split", "Expand", "Tile", "Transpose", "Gather", "GatherElements")
 
 
 def table_size(table: Value, indices: Value, axis: int) -> Shape:
@@ -25,8 +28,14 @@ def may_count_from_end(c: Context, table: Value, indices: Value) -> bool:
 
 
 def is_non_negative(indices: Value) -> bool:
-    while node := made_by(indices, "Slice", "Unsqueeze", "Reshape", "Expand", "Squeeze"):
+    while node := made_by(indices, *_PICKING):
         indices = node.operands[0]
+    if node := made_by(indices, "Clip"):
+        return node.input(1) is not None and all(map(is_non_negative, node.operands[1:]))
+    if node := made_by(indices, "TopK"):
+        return indices is not node.output
+    if (node := made_by(indices, "Mod")) and not node.attribute("fmod"):
+        return is_non_negative(node.operands[1])
     if indices.data is not None:
         return bool((indices.data.load() >= 0).all())
     if node := made_by(indices, "Range"):

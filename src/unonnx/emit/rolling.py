@@ -27,6 +27,7 @@ from unonnx.emit.layout import SELF
 from unonnx.emit.polish import count_reads
 from unonnx.ir.types import UNKNOWN, SequenceType, TensorType
 
+_FEWEST_PLAIN_ROUNDS = 5  # of statements that call no module
 _PERIODS_TRIED = 6
 _LONGEST_PERIOD = 200
 
@@ -60,21 +61,20 @@ def _roll_block(c: Context, body: Block, block: Block) -> None:
     start = 0
     declined: dict[int, int] = {}  # for a period, the end of a run that was not worth a loop
     while start < len(lines):
-        best: _Run | None = None
+        runs: list[_Run] = []
         repeat = following[start]
         for _ in range(_PERIODS_TRIED):
             if repeat is None or repeat - start > _LONGEST_PERIOD:
                 break
             period = repeat - start
             run = _Run.find(lines, start, period) if start >= declined.get(period, 0) else None
-            if run is not None and (best is None or run.length > best.length):
-                best = run
+            runs += [run] if run else []
             repeat = following[repeat]
-        if best is not None and _is_better_later(lines, start, best):
-            best = None
-        loop = None if best is None else _Loop(c, best, reads).write()
-        if best is not None and loop is None and len(best.holes) > 3:
-            declined[len(best.first)] = start + best.length
+        best = max(runs, key=lambda run: run.length, default=None)
+        is_early = best is not None and _is_better_later(lines, start, best)
+        loop = None if best is None or is_early else _Loop(c, best, reads).write()
+        if loop is None and not is_early:
+            declined |= {len(run.first): start + run.length for run in runs if len(run.holes) > 3}
         if best is None or loop is None:
             rolled.append(block[start])
             start += 1
@@ -157,7 +157,8 @@ class _Run:
                 break
             run.holes.append(holes)
             run.targets.append(targets)
-        return run if len(run.holes) > 1 and any(line.uses_module for line in pattern) else None
+        fewest = 2 if any(line.uses_module for line in pattern) else _FEWEST_PLAIN_ROUNDS
+        return run if len(run.holes) >= fewest else None
 
     def _extends(self, holes: list[Expr], made: dict[Expr, tuple[int, int]]) -> bool:
         current = len(self.holes)

@@ -18,7 +18,7 @@ from unonnx.structure.formulas import express
 DIM = "unonnx.Dim"  # one size of a tensor, read where the tensor is made
 
 HOST_OPERATORS = {
-    "Add": "+", "Sub": "-", "Mul": "*", "Equal": "==", "Less": "<", "LessOrEqual": "<=",
+    "Add": "+", "Sub": "-", "Mul": "*", "Mod": "%", "Equal": "==", "Less": "<", "LessOrEqual": "<=",
     "Greater": ">", "GreaterOrEqual": ">=", "And": "and", "Or": "or", "Not": "not",
     "Identity": "", "Squeeze": "", "Unsqueeze": "", "Reshape": "",
 }  # fmt: skip
@@ -36,7 +36,7 @@ def find_host_values(model: Model) -> tuple[set[Value], set[Value]]:
             counters.add(node.output)
         elif node.op == SIZES:
             depths[node.output] = 0
-        elif node.op in HOST_OPERATORS and _is_one_number(node.output):
+        elif node.op in HOST_OPERATORS and _is_one_number(node.output) and not node.attribute("fmod"):
             operands = node.operands if HOST_OPERATORS[node.op] else node.operands[:1]
             variable = [value for value in node.operands if value.data is None]
             depth = max((0 if v in counters else depths.get(v, _DEEPEST) for v in variable), default=_DEEPEST)

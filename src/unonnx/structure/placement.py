@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
+from itertools import islice
 
 import numpy as np
 
@@ -32,22 +33,18 @@ _PLUMBING = {
 _NOT_LEARNED = {"input_mean", "input_var", "x_scale", "y_scale", "w_scale", "a_scale", "b_scale", "scales",
                 "cos_cache", "sin_cache", "attn_mask", "mask", "window", "roi", "condition"}  # fmt: skip
 _LARGEST_MASK = 1 << 24
+_USES_ASKED = 16
 
 
 def is_learned(value: Value) -> bool:
     if not value.trainable or value.data is None:
         return False
-    roles = [
-        names[position] if position < len(names := node.signature.inputs) else ""
-        for node, position in value.uses
-    ]
-    if all(role in _NOT_LEARNED for role in roles) or all(map(_makes_angles, value.users)):
+    uses = list(islice(value.uses, _USES_ASKED))
+    roles = ("".join(node.signature.inputs[position : position + 1]) for node, position in uses)
+    if all(role in _NOT_LEARNED for role in roles) or all(_makes_angles(node) for node, _ in uses):
         return False
-    if value.data.size <= _LARGEST_MASK and all(node.op in ("Add", "Where", "Slice") for node in value.users):
-        return not (
-            value.data.size and np.min(value.data.load().astype(np.float32)) < -1e30
-        )  # an additive mask
-    return True
+    may_be_mask = value.data.size <= _LARGEST_MASK and all(n.op in ("Add", "Where", "Slice") for n, _ in uses)
+    return not (may_be_mask and np.min(value.data.load().astype(np.float32), initial=0) < -1e30)
 
 
 def _makes_angles(node: Node) -> bool:

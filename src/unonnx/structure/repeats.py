@@ -83,11 +83,12 @@ def find_runs(nodes: list[Node]) -> list[Run]:
             ),
         )
         repeats = (end - start) // period
-        shortest = _SHORTEST_RUN if weighted[start : start + period].any() else _SHORTEST_WEIGHTLESS_RUN
+        has_weights = weighted[start : start + period].any()
+        shortest = _SHORTEST_RUN if has_weights else _SHORTEST_WEIGHTLESS_RUN
         is_parallel = (
             widths[start + repeats * period] >= widths[start] + repeats - 1 > 2
         )  # like query, key, value
-        is_fragment = period < _SHORTEST_RUN and widths[start + period] > 1
+        is_fragment = period < _SHORTEST_RUN and (widths[start + period] > 1 or not has_weights)
         if repeats > 1 and repeats * period >= shortest and not (is_parallel or is_fragment):
             free[start : start + repeats * period] = False
             runs.append(Run(start, period, repeats))

@@ -35,9 +35,9 @@ def recurrent(ctx: Context) -> None:
 def stacked_layers(ctx: Context) -> None:
     shape, (directions, _, hidden) = ctx.shape(0, 3), ctx.shape(5, 3)
     state = (len(ctx.node.inputs[4::3]) * directions, shape[0 if ctx.attribute("batch_first") else 1], hidden)
-    ctx.set([*shape[:2], directions * hidden])
-    ctx.set(state, output=1)
-    ctx.set(state, output=2)
+    ctx.set([*shape[:2], directions * hidden], ctx.dtype(0))
+    ctx.set(state, ctx.dtype(0), output=1)
+    ctx.set(state, ctx.dtype(0), output=2)
 
 
 @rule("CausalConvWithState")
