@@ -66,12 +66,15 @@ def judge(trials, folder):
 def _verdict(trial, outcome):
     if outcome.failure:
         return Verdict("broken", outcome.failure)
-    try:
-        for outputs, expected in zip(outcome.outputs, trial.expected, strict=True):
-            for got, want in zip(outputs, expected, strict=True):
+    differences = []
+    for outputs, expected in zip(outcome.outputs, trial.expected, strict=True):
+        for value, got, want in zip(trial.model.graph.output, outputs, expected, strict=True):
+            try:
                 _compare(trial, got, want)
-    except AssertionError as error:
-        return Verdict("wrong", str(error).strip() or f"got {got!r:.300}, expected {want!r:.300}")
+            except AssertionError as error:
+                differences.append(f"{value.name}: {str(error).strip() or f'{got!r}, expected {want!r}'}")
+    if differences:
+        return Verdict("wrong", "\n".join(differences))
     if outcome.warnings:
         return Verdict("warned", outcome.warnings[0])
     return Verdict("random" if trial.is_random else "passed")

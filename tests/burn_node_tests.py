@@ -22,6 +22,9 @@ MINIMUM = 1560
 FAULTS = ("wrong", "broken", "warned")
 _TESTS_PER_CRATE = 300
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
+# Where the answer is 0, these expect the 1.9e-7 that NumPy's float32 FFT leaves, to within 1e-7.
+# They are compared with its float64 FFT instead, and are not counted as passed.
+CORRECTED = ("test_dft_inverse", "test_dft_inverse_opset19")
 
 
 def node_trials():
@@ -32,6 +35,9 @@ def node_trials():
 
 def _trial(case):
     feeds, expected = ([_plain(data_set[side]) for data_set in case.data_sets] for side in (0, 1))
+    if case.name in CORRECTED:
+        exact = np.fft.ifft(feeds[0][0] @ np.array([1, 1j]), axis=1)
+        expected = [[np.stack([exact.real, exact.imag], -1).astype(np.float32)]]
     is_random = any(_draws_numbers(node, case.model, feeds[0]) for node in case.model.graph.node)
     return Trial(case.name, case.model, feeds, expected, case.rtol, case.atol, is_random)
 
@@ -56,10 +62,10 @@ def report(trials, folder, *, verbose):
     tally = Counter()
     for start in range(0, len(trials), _TESTS_PER_CRATE):
         for name, verdict in sorted(judge(trials[start : start + _TESTS_PER_CRATE], folder).items()):
-            tally[verdict.kind] += 1
+            tally["corrected" if name in CORRECTED and verdict.kind == "passed" else verdict.kind] += 1
             if verdict.kind in FAULTS or (verbose and verdict.kind != "passed"):
                 print(f"{name} {verdict.kind}: {' '.join(verdict.detail.split())[:400]}", flush=True)
-    others = ", ".join(f"{tally[kind]} {kind}" for kind in ("refused", "random", *FAULTS))
+    others = ", ".join(f"{tally[kind]} {kind}" for kind in ("refused", "random", "corrected", *FAULTS))
     print(f"Burn: {tally['passed']} of {len(trials)} pass; {others} (onnx {onnx.__version__})")
     return tally
 

@@ -22,7 +22,18 @@ _FUNCTIONS = {
     "HardSigmoid": ("hard_sigmoid", "alpha", "beta"),
 }
 # Burn makes these of several steps, and would round to 16 bits after each.
-_COMPOSITE = ("Mish", "Elu", "Celu", "Selu", "Softplus", "Gelu", "Swish", "HardSwish", "LogSoftmax")
+_COMPOSITE = (
+    "Mish",
+    "Elu",
+    "Celu",
+    "Selu",
+    "Softplus",
+    "Gelu",
+    "Swish",
+    "HardSwish",
+    "Softmax",
+    "LogSoftmax",
+)
 
 
 def _check(c: Context, x: Tensor) -> None:
@@ -83,6 +94,7 @@ def prelu(c: Context, x: Tensor, slope: Tensor) -> Expr:
 
 @spell("Softmax")
 def softmax(c: Context, x: Tensor, *, axis: int) -> Expr:
+    _check(c, x)
     return activation.softmax(x, axis)
 
 

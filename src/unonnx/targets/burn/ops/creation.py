@@ -11,7 +11,7 @@ from unonnx.emit.spelling import Scalar, Scalars, Tensor
 from unonnx.ir.tensor import Data
 from unonnx.targets.burn import syntax as rust
 from unonnx.targets.burn.ops.operands import result_rank
-from unonnx.targets.burn.syntax import new, ops, span, spell, usize
+from unonnx.targets.burn.syntax import activation, new, ops, span, spell, usize
 
 
 @spell("ConstantOfShape")
@@ -54,3 +54,8 @@ def normal(
     c: Context, like: Tensor | None, *, shape: tuple[int, ...] | None, mean: float, scale: float
 ) -> Expr:
     return _random(c, like.shape() if like else list(shape or [1]), name("Distribution").Normal(mean, scale))
+
+
+@spell("Multinomial", ignores="seed dtype")
+def multinomial(c: Context, logits: Tensor, *, sample_size: int) -> Expr:
+    return activation.softmax(logits, 1).categorical(sample_size).cast(rust.dtype_of(c.node.output.dtype))

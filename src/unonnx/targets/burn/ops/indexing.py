@@ -7,14 +7,13 @@ from unonnx.emit.context import Context
 from unonnx.emit.spelling import Scalar, Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.ir import dims
-from unonnx.ir.graph import Node, Value
+from unonnx.ir.graph import Value
 from unonnx.ir.types import DType
 from unonnx.passes import facts
-from unonnx.passes.builder import Builder, Replacement
 from unonnx.targets.burn import syntax as rust
 from unonnx.targets.burn.ops.operands import (
-    BOOL_AS_BYTES,
-    computed_as,
+    BOOLS,
+    bools_as_integers,
     dim_of,
     may_be_empty,
     refuse_types,
@@ -24,6 +23,10 @@ from unonnx.targets.burn.ops.operands import (
 from unonnx.targets.burn.syntax import generic, lower, ops, spell, usize
 
 _UPDATES = {"none": "Assign", "add": "Add", "mul": "Mul", "min": "Min", "max": "Max"}
+
+lower("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND", "TensorScatter", "Unique")(
+    bools_as_integers
+)
 
 
 def _cannot_be_negative(indices: Value) -> bool:
@@ -43,6 +46,7 @@ def gather(c: Context, x: Tensor, indices: Value, *, axis: int) -> Expr:
     if c.is_scalar(indices) and indices.shape == ():
         index = c.scalar(indices)
         return generic(x.select_dim, rank)(dim, index) if x.type.rank > 1 else x.slice(index).reshape([1])
+    refuse_types(x, BOOLS)
     picks = c.tensor(indices)
     if picks.type.rank > 1 and may_be_empty(c, c.node.output.tensor.dims):
         return generic(ops.take, rank, "_", "_", "_")(x, dim, picks)
@@ -60,17 +64,19 @@ def _is_plain(x: Tensor, indices: Tensor, dim: int) -> bool:
 
 @spell("GatherElements")
 def gather_elements(c: Context, x: Tensor, indices: Tensor, *, axis: int) -> Expr:
+    refuse_types(x, BOOLS)
     dim = dim_of(x, axis)
     return x.gather(dim, indices) if _is_plain(x, indices, dim) else ops.gather(x, dim, indices)
 
 
 @spell("GatherND")
 def gather_nd(c: Context, x: Tensor, indices: Tensor, *, batch_dims: int) -> Expr:
+    refuse_types(x, BOOLS)
     return generic(ops.gather_nd, result_rank(c), "_", "_", "_")(x, indices, batch_dims)
 
 
 def _update(x: Tensor, reduction: str) -> Expr:
-    refuse_types(x, BOOL_AS_BYTES)
+    refuse_types(x, BOOLS)
     if reduction not in _UPDATES:
         raise UnsupportedError(f"reduction {reduction!r} is not supported")
     return attribute(name("IndexingUpdateOp"), _UPDATES[reduction])
@@ -94,7 +100,7 @@ def scatter_nd(c: Context, x: Tensor, indices: Tensor, updates: Tensor, *, reduc
 def tensor_scatter(
     c: Context, cache: Tensor, update: Tensor, starts: Tensor | None, *, axis: int, mode: str
 ) -> Expr:
-    refuse_types(cache, BOOL_AS_BYTES)
+    refuse_types(cache, BOOLS)
     if mode not in ("linear", "circular"):
         raise UnsupportedError(f"mode {mode!r} is not supported")
     first = rust.full(c, [1], 0, DType.INT64) if starts is None else starts
@@ -107,11 +113,6 @@ def trilu(c: Context, x: Tensor, k: Scalar | None, *, upper: int) -> Expr:
     if is_moderate and x.type.dtype != DType.BOOL and not may_be_empty(c, x.type.dims):
         return (x.triu if upper else x.tril)(k or 0)
     return ops.triangle(x, 0 if k is None else k, bool(upper))
-
-
-@lower("ScatterElements", "ScatterND", "TensorScatter")
-def bool_as_integers(b: Builder, node: Node) -> Replacement:
-    return computed_as(b, node, {DType.BOOL: DType.INT32})
 
 
 @spell("TopK", ignores="sorted")
@@ -129,14 +130,16 @@ def non_zero(c: Context, x: Tensor) -> Expr:
 @spell("Compress")
 def compress(c: Context, x: Tensor, condition: Tensor, *, axis: int | None) -> Expr:
     kept = generic(condition.argwhere().flatten, 1)(0, 1)
-    if axis is None and x.type.rank > 1:
-        return generic(x.flatten, 1)(0, -1).select(0, kept)
-    return x.select(axis or 0, kept)
+    dtype, carrier = x.type.dtype, BOOLS.get(x.type.dtype, x.type.dtype)
+    items = generic(x.flatten, 1)(0, -1) if axis is None and x.type.rank > 1 else x
+    return rust.cast(rust.cast(items, dtype, carrier).select(axis or 0, kept), carrier, dtype)
 
 
 @spell("Unique")
 def unique(c: Context, x: Tensor, *, axis: int | None, sorted: int) -> list[Expr]:
+    refuse_types(x, BOOLS)
     items = generic(x.flatten, 1)(0, -1) if axis is None and x.type.rank > 1 else x
-    element = "u8" if x.type.dtype == DType.BOOL else rust.host_type(x.type.dtype)
-    found = generic(ops.unique, element, "_", "_")(items, dim_of(x, axis or 0), bool(sorted))
+    found = generic(ops.unique, rust.host_type(x.type.dtype), "_", "_")(
+        items, dim_of(x, axis or 0), bool(sorted)
+    )
     return [*c.unpack(found, [*c.node.outputs, *"___"][:4])]

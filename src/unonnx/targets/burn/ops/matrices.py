@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from itertools import zip_longest
 
 from unonnx.emit.code import Expr
 from unonnx.emit.context import Context
 from unonnx.emit.spelling import Tensor
 from unonnx.errors import UnsupportedError
+from unonnx.ir import dims
 from unonnx.ir.graph import Node
 from unonnx.ir.types import DType
 from unonnx.passes.builder import Builder, Replacement
@@ -29,7 +31,10 @@ def matmul(c: Context, a: Tensor, b: Tensor) -> Expr:
         return a.dot(b)
     if min(a.type.rank, b.type.rank) < 2:
         raise UnsupportedError("Burn does not multiply a matrix by a vector")
-    if may_be_empty(c, [*a.type.dims, *b.type.dims]):
+    # Broadcasting a batch of 0 against one of 1 reads out of bounds, so no such risk is taken.
+    batches = zip_longest(a.type.dims[-3::-1], b.type.dims[-3::-1], fillvalue=1)
+    is_unsafe = any(m != n and dims.bounds(m * n)[0] < 1 for m, n in batches)
+    if is_unsafe or may_be_empty(c, [*a.type.dims, *b.type.dims]):
         return ops.matmul(operand(c, a), operand(c, b))
     return operand(c, a).matmul(operand(c, b))  # type: ignore[no-any-return]
 

@@ -23,7 +23,8 @@ from unonnx.passes.builder import Builder, Replacement
 from unonnx.targets.burn.syntax import generic, ops, option_of, rank_of, ref, with_rank
 
 HALVES = {DType.FLOAT16: DType.FLOAT32, DType.BFLOAT16: DType.FLOAT32}
-BOOL_AS_BYTES = {DType.BOOL: DType.UINT8}
+# Burn cannot scatter bools, and its CPU backend labels those that it selects as bytes.
+BOOLS = {DType.BOOL: DType.INT32}
 
 
 def may_be_empty(c: Context, shape: Iterable[Dim]) -> bool:
@@ -106,3 +107,7 @@ def computed_as(b: Builder, node: Node, carriers: Mapping[DType, DType]) -> Repl
 
 def in_single_precision(b: Builder, node: Node) -> Replacement:
     return computed_as(b, node, HALVES)
+
+
+def bools_as_integers(b: Builder, node: Node) -> Replacement:
+    return computed_as(b, node, BOOLS)

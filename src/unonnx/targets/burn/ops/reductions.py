@@ -15,12 +15,10 @@ from unonnx.ir.types import DType, SequenceType, TensorType
 from unonnx.passes.builder import Builder, Replacement
 from unonnx.targets.burn import syntax as rust
 from unonnx.targets.burn.ops.operands import (
-    BOOL_AS_BYTES,
     HALVES,
     computed_as,
     constants,
     dim_of,
-    in_single_precision,
     length_of,
     may_be_empty,
     refuse_types,
@@ -48,7 +46,9 @@ _INTEGERS_AS_REALS = {dtype: DType.FLOAT64 for dtype in DType if dtype.is_intege
 
 def _carriers(op: str) -> dict[DType, DType]:
     return (
-        BOOL_AS_BYTES | (_INTEGERS_AS_REALS if op in _REAL else {}) | (HALVES if op in _SEVERAL_STEPS else {})
+        {DType.BOOL: DType.UINT8}
+        | (_INTEGERS_AS_REALS if op in _REAL else {})
+        | (HALVES if op in _SEVERAL_STEPS else {})
     )
 
 
@@ -117,21 +117,8 @@ def cumulative(c: Context, x: Tensor, axis: Scalar, *, exclusive: int, reverse: 
     return ops.accumulate(x, axis, attribute(name("Tensor"), call), first, bool(reverse))
 
 
-@spell("LpNormalization")
-def normalize(c: Context, x: Tensor, *, axis: int, p: int) -> Expr:
-    refuse_types(x, HALVES)
-    if p not in (1, 2):
-        raise UnsupportedError(f"p = {p} is not supported")
-    held = c.let(x, "x")
-    norm = c.let(held.abs().sum_dim(axis) if p == 1 else held.square().sum_dim(axis).sqrt(), "norm")
-    return held / norm.mask_fill(norm.equal_scalar(0), 1)
-
-
 @spell("DFT")
 def fourier(
     c: Context, x: Tensor, length: Scalar | None, axis: Scalar | None, *, inverse: int, onesided: int
 ) -> Expr:
     return ops.dft(x, -2 if axis is None else axis, rust.option(length), bool(inverse), bool(onesided))
-
-
-lower("LpNormalization")(in_single_precision)

@@ -12,7 +12,14 @@ from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Value
 from unonnx.passes import facts
 from unonnx.targets.burn import syntax as rust
-from unonnx.targets.burn.ops.operands import HALVES, dim_of, in_single_precision, refuse_types
+from unonnx.targets.burn.ops.operands import (
+    BOOLS,
+    HALVES,
+    bools_as_integers,
+    dim_of,
+    in_single_precision,
+    refuse_types,
+)
 from unonnx.targets.burn.syntax import lower, module, ops, ref, spell, usize
 
 _COORDINATES = (
@@ -92,6 +99,7 @@ def resize(
     exclude_outside: int,
     extrapolation_value: float,
 ) -> Expr:
+    refuse_types(x, BOOLS)
     held = c.let(x, "x")
     along = ref([dim_of(x, axis) for axis in axes or range(x.type.rank)])
     if sizes := _given(sizes):
@@ -144,3 +152,4 @@ def grid_sample(
 
 
 lower("Resize", "GridSample")(in_single_precision)
+lower("Resize")(bools_as_integers)

@@ -12,11 +12,18 @@ from unonnx.emit.spelling import HostList, Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.ir import dims
 from unonnx.ir.graph import Value
-from unonnx.ir.types import DType
 from unonnx.passes import facts
 from unonnx.targets.burn import syntax as rust
-from unonnx.targets.burn.ops.operands import constants, dim_of, length_of, may_be_empty
-from unonnx.targets.burn.syntax import generic, ops, ref, span, spell, usize
+from unonnx.targets.burn.ops.operands import (
+    BOOLS,
+    bools_as_integers,
+    constants,
+    dim_of,
+    length_of,
+    may_be_empty,
+    refuse_types,
+)
+from unonnx.targets.burn.syntax import generic, lower, ops, ref, span, spell, usize
 
 _FAR = 2**31 - 1  # a bound that means "to the end", and more than a 32-bit target can index
 
@@ -85,9 +92,10 @@ def split(c: Context, x: Tensor, lengths: Value | None, *, axis: int) -> list[An
 def plain_pad(
     c: Context, x: Tensor, pads: Value, value: Value | None, axes: tuple[int, ...] | None, *, mode: str
 ) -> Expr:
+    refuse_types(x, BOOLS)
     amounts, rank = facts.sizes(pads), x.type.rank
-    if amounts is None or any(dims.bounds(amount)[0] < 0 for amount in amounts) or x.type.dtype == DType.BOOL:
-        raise UnsupportedError("Burn pads numbers only, and cannot crop")
+    if amounts is None or any(dims.bounds(amount)[0] < 0 for amount in amounts):
+        raise UnsupportedError("Burn cannot crop")
     items, padded = c.scalars(pads), [dim_of(x, axis) for axis in axes or range(rank)]
     pairs = {
         dim: (usize(items[i]), usize(items[len(padded) + i]))
@@ -124,6 +132,7 @@ def _single_precision(c: Context, value: Value | None) -> float:
 def any_pad(
     c: Context, x: Tensor, pads: HostList, value: Value | None, axes: HostList | None, *, mode: str
 ) -> Expr:
+    refuse_types(x, BOOLS)
     where = ref(pads), ref(list(range(x.type.rank)) if axes is None else axes)
     if mode in ("edge", "reflect", "wrap"):
         return ops.pad_from(x, *where, attribute(ops, f"{mode}_index"))
@@ -133,3 +142,6 @@ def any_pad(
         return ops.pad_constant(x, *where, rust.full(c, [], 0, x.type.dtype))
     filler = c.tensor(value)
     return ops.pad_constant(x, *where, filler if rust.rank_of(filler) == 1 else filler.reshape([1]))
+
+
+lower("Pad")(bools_as_integers)
