@@ -52,7 +52,7 @@ def run_all(model, feed):
 
 
 def check_claims(model, sizes, arrays):
-    """Nothing that the product or the compiler's engine claims is false. Give the names that are not exact."""
+    """No claim of the product or of the compiler's engine is false. Give the names that are not exact."""
     claimed, inexact = infos(infer_shapes(model).graph), set()
     tensors = {name: array for name, array in arrays.items() if isinstance(array, np.ndarray)}
     bound = dict(sizes)

@@ -51,13 +51,14 @@ def test_the_more_specific_is_kept():
 
 
 def test_inference_goes_on_after_an_operator_with_no_rule():
-    text = "g (float[n] x) => (float[] y, float[] z) {} {{ u = com.microsoft.Odd(x) y = Concat<axis=0>(u, u) z = Relu(x) }}"
-    report = analyze(parse(text.format(""))).report
+    body = "u = com.microsoft.Odd(x) y = Concat<axis=0>(u, u) z = Relu(x)"
+    text = f"g (float[n] x) => (float[] y, float[] z) DECLARED {{ {body} }}"
+    report = analyze(parse(text.replace("DECLARED", ""))).report
     assert (report.values, report.resolved, report.unknown) == (3, 1, 2)
     assert [(loss.node, loss.reason, loss.values) for loss in report.losses] == [
         ("u", "no rule for this operator", 2)
     ]
-    assert shapes_of(parse(text.format("<float[n,k] u>")))["y"] == ["2*n", "k"]
+    assert shapes_of(parse(text.replace("DECLARED", "<float[n,k] u>")))["y"] == ["2*n", "k"]
 
 
 def test_formulas_in_inputs_are_read_and_bound():

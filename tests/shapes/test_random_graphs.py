@@ -69,7 +69,10 @@ class RandomGraph:
 
     def step_slice(self, x, rank, axis):
         start, end = (self.integer() if self.rng.random() < 0.4 else [self.rng.choice(INDICES)] for _ in "se")
-        return self.op("Slice", x, start, end, [axis], [self.rng.choice([1, 1, 2, 3, -1, -2])]), rank
+        step = self.rng.choice([1, 1, 2, 3, -1, -2])
+        if step < 0:
+            x = self.op("Pad", x, [0, 1], "", [axis])  # ONNX Runtime aborts when it reverses an empty axis
+        return self.op("Slice", x, start, end, [axis], [step]), rank
 
     def step_range(self, x, rank, axis):
         start, limit = (self.op("Squeeze", self.integer()) for _ in "sl")

@@ -27,7 +27,11 @@ def compiled(proto):
 @pytest.mark.parametrize(
     ("inputs", "body", "want"),
     [
-        ("float[n,3,a,b] x", "y = Conv<strides=[2,2], pads=[1,1,1,1]>(x, w)", ["n", 4, "(a + 1)//2", "(b + 1)//2"]),
+        (
+            "float[n,3,a,b] x",
+            "y = Conv<strides=[2,2], pads=[1,1,1,1]>(x, w)",
+            ["n", 4, "(a + 1)//2", "(b + 1)//2"],
+        ),
         ("float[n,3,a] x", "y = MaxPool<kernel_shape=[3], strides=[2], ceil_mode=1>(x)", ["n", 3, "a//2"]),
         ("float[n,a] x, float[n,b] z", "y = Concat<axis=1>(x, z)", ["n", "a + b"]),
         ("float[n,a,6] x", "s = Concat<axis=0>(zero, two, last) y = Reshape(x, s)", ["n", 2, "3*a"]),
@@ -36,14 +40,26 @@ def compiled(proto):
         ("float[a] x", "y = Slice(x, last, end)", ["min(a, 1)"]),
         ("float[a] x", "p = Slice(x, zero, two) q = Slice(x, two, end) y = Concat<axis=0>(q, p)", ["a"]),
         ("float[a] x", "s = Unsqueeze(half, zero) y = Resize(x, , s)", ["a//2"]),
-        ("float[a] x", "s = Shape(x) m = Neg(s) r = Mod(m, two) p = Concat<axis=0>(zero, r) y = Pad(x, p)", ["2*((a + 1)//2)"]),
+        (
+            "float[a] x",
+            "s = Shape(x) m = Neg(s) r = Mod(m, two) p = Concat<axis=0>(zero, r) y = Pad(x, p)",
+            ["2*((a + 1)//2)"],
+        ),
         ("float[n,a,b] x, float[n,b] z", 'y = Einsum<equation="...ij,...j">(x, z)', ["n", "a"]),
-        ("float[n,a] x", "s = SplitToSequence<axis=1, keepdims=0>(x) y = ConcatFromSequence<axis=0, new_axis=1>(s)", ["a", "n"]),
+        (
+            "float[n,a] x",
+            "s = SplitToSequence<axis=1, keepdims=0>(x) y = ConcatFromSequence<axis=0, new_axis=1>(s)",
+            ["a", "n"],
+        ),
         ("float[a] x, float[b] z", "s = SequenceConstruct(x, z) y = SequenceAt(s, i1)", ["b"]),
-        ("float[a] x, float[b] z", "s = SequenceConstruct(x, z) y = ConcatFromSequence<axis=0>(s)", ["a + b"]),
+        (
+            "float[a] x, float[b] z",
+            "s = SequenceConstruct(x, z) y = ConcatFromSequence<axis=0>(s)",
+            ["a + b"],
+        ),
         ("float[a] x", "o = Optional(x) y = OptionalGetElement(o)", ["a"]),
     ],
-)  # fmt: skip
+)
 def test_formula(inputs, body, want):
     proto = model(inputs, body)
     assert shapes_of(proto)["y"] == want
@@ -178,10 +194,12 @@ def test_the_compiler_trusts_neither_formulas_in_names_nor_declared_shapes():
     assert all(factors for factors, _ in compiled(proto).shape[0].terms)
 
 
-ONES = {"m": np.ones((8, 24), np.float32), "m8": np.ones((8, 8), np.float32), "v8": np.ones(8, np.float32),
-        "v24": np.ones(24, np.float32), "q": np.ones((5, 1, 8), np.uint8), "s5": np.ones(5, np.float32),
-        "table": np.ones((4, 16), np.uint8), "s42": np.ones((4, 2), np.float32), "cs": np.ones((16, 2), np.float32),
-        "k": np.ones((2, 3, 3), np.float32), "e": np.ones((2, 8, 8), np.float32), "last": [-1], "two": [2]}  # fmt: skip
+FLOAT_SHAPES = {
+    "m": (8, 24), "m8": (8, 8), "v8": 8, "v24": 24, "s5": 5, "s42": (4, 2), "cs": (16, 2), "k": (2, 3, 3),
+    "e": (2, 8, 8),
+}  # fmt: skip
+ONES = {name: np.ones(shape, np.float32) for name, shape in FLOAT_SHAPES.items()}
+ONES |= {"q": np.ones((5, 1, 8), np.uint8), "table": np.ones((4, 16), np.uint8)}
 X, PAST = "float[n,a,8] x", "float[n,2,b,4] p"
 
 
@@ -224,8 +242,8 @@ def test_group_query_attention_cache(cache):
     [
         "y, z = @LinearClassifier<coefficients=[1.,2.], intercepts=[0.], classlabels_ints=[0,1]>(x)",
         "y = @LinearRegressor<coefficients=[1.,2.,3.,4.], targets=2>(x)",
-        """y, z = @SVMClassifier<classlabels_ints=[0,1,2,3], vectors_per_class=[1,1,1,1], rho=[0.,0.,0.,0.,0.,0.],
-            support_vectors=[1.,1.,1.,1.,1.,1.,1.,1.], kernel_params=[1.,0.,1.],
+        """y, z = @SVMClassifier<classlabels_ints=[0,1,2,3], vectors_per_class=[1,1,1,1],
+            rho=[0.,0.,0.,0.,0.,0.], support_vectors=[1.,1.,1.,1.,1.,1.,1.,1.], kernel_params=[1.,0.,1.],
             coefficients=[1.,1.,1.,1.,1.,1.,1.,1.,1.,1.,1.,1.]>(x)""",
         "y = @OneHotEncoder<cats_int64s=[0,1,2]>(x)",
         "y = @FeatureVectorizer<inputdimensions=[2,2]>(x, x)",

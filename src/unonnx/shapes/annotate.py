@@ -56,8 +56,8 @@ def _update(old: TypeProto, new: TypeProto) -> None:
 @lru_cache(4096)
 def _type_proto(type_: Type) -> TypeProto:
     if isinstance(type_, TensorType):
-        dims = type_.shape and [d if isinstance(d, int) else format_dim(d) or None for d in type_.shape]
-        return helper.make_tensor_type_proto(type_.dtype, dims)
+        dims = [dim if isinstance(dim, int) else format_dim(dim) or None for dim in type_.shape or ()]
+        return helper.make_tensor_type_proto(type_.dtype, None if type_.shape is None else dims)
     element = _type_proto(type_.element)
     if isinstance(type_, SequenceType):
         return helper.make_sequence_type_proto(element)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -31,7 +30,7 @@ def has_elements(dtype: DType) -> bool:
 def static_size(shape: Shape | None) -> int | None:
     if shape is None or not all(isinstance(dim, int) for dim in shape):
         return None
-    return math.prod(dim for dim in shape if isinstance(dim, int))
+    return math.prod(numbers(shape))
 
 
 def is_small(shape: Shape | None) -> bool:
@@ -48,8 +47,15 @@ def elements_of(value: Value) -> Elements | None:
     return tuple(map(int, value.data.load().ravel().tolist()))
 
 
-def as_array(elements: Iterable[object], shape: Shape) -> Array:
-    return np.fromiter(elements, object).reshape([dim for dim in shape if isinstance(dim, int)])
+def numbers(shape: Shape) -> list[int]:
+    """A static shape, for NumPy."""
+    return [dim for dim in shape if isinstance(dim, int)]
+
+
+def as_array(elements: Elements | None, shape: Shape) -> Array:
+    if elements is None:
+        return np.full(numbers(shape), None)
+    return np.fromiter(elements, object).reshape(numbers(shape))
 
 
 def stored(element: Element, dtype: DType) -> Element:

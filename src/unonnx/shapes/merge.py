@@ -55,7 +55,8 @@ class MergingInference(Inference):
         if isinstance(dim, int) or dim == ANY:
             return dim
         if dim not in self._parsed:
-            text, parsed = str(dim), dim
+            text = str(dim)
+            parsed: Dim = dim
             with suppress(ArithmeticError):
                 parsed = self._bound.get(text, substitute(parse_dim(text, self._names), self._bound))
             self._parsed[dim] = ANY if isinstance(parsed, int) and not 0 <= parsed < 2**63 else parsed

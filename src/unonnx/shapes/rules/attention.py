@@ -113,6 +113,8 @@ def multi_head_attention(ctx: Context) -> None:
     for output in range(4):
         ctx.set_dtype(ctx.dtype(0), output)
     heads = ctx.count("num_heads")
+    key: Shape
+    value: Shape
     if not ctx.has("key"):  # query, key and value are packed in one
         ctx.expect(0, [None, None, heads, 3, None])
         batch, length, _, _, size = ctx.shape(0, 5)

@@ -11,7 +11,7 @@ from unonnx.ir.dims import Dim, minimum, product
 from unonnx.ir.types import DType
 from unonnx.shapes import reals
 from unonnx.shapes.context import Context
-from unonnx.shapes.elements import Element, elements_of, has_elements, is_small
+from unonnx.shapes.elements import Element, as_array, elements_of, has_elements, is_small
 from unonnx.shapes.facts import Facts
 from unonnx.shapes.registry import rule
 
@@ -139,7 +139,7 @@ def where(ctx: Context) -> None:
     shape = ctx.broadcast(ctx.broadcast(ctx.shape(0), ctx.shape(1), 1), ctx.shape(2), 2)
     elements = None
     if has_elements(ctx.dtype(1)) and is_small(shape) and all(is_small(ctx.shape(i)) for i in range(3)):
-        arrays = [np.full(ctx.shape(i), None) if (a := ctx.array(i)) is None else a for i in range(3)]
+        arrays = [as_array(elements_of(value), value.tensor.dims) for value in ctx.node.operands]
         elements = [
             (a if a == b else None) if not isinstance(condition, int) else a if condition else b
             for condition, a, b in np.broadcast(*arrays)

@@ -43,25 +43,21 @@ def slice_(ctx: Context) -> None:
             )
             shape[axis], array = ctx.unknown(("Slice", shape[axis], axis, *arguments)), None
             continue
-        size, shape[axis] = shape[axis], slice_length(ctx.facts, shape[axis], start, end, step)
-        if (
-            array is not None
-            and isinstance(start, int)
-            and isinstance(size, int)
-            and isinstance(shape[axis], int)
-        ):
+        size = shape[axis]
+        shape[axis] = length = _slice_length(ctx.facts, size, start, end, step)
+        if array is not None and isinstance(start, int) and isinstance(size, int) and isinstance(length, int):
             first = min(max(start + size if start < 0 else start, 0), size - (step < 0))
-            array = array.take(np.array([first + i * step for i in range(shape[axis])], np.int64), axis)
+            array = array.take(np.array([first + i * step for i in range(length)], np.int64), axis)
         else:
             array = None
     ctx.set(shape, elements=array)
 
 
-def slice_length(facts: Facts, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
+def _slice_length(facts: Facts, size: Dim, start: Dim, end: Dim, step: int) -> Dim:
     if step > 0:
         lows, highs = _limits(facts, size, start, 0, lower=True), _limits(facts, size, end, size, lower=False)
     elif isinstance(end, int) and end in (_ENDLESS, 2**63 - 1):
-        return slice_length(facts, size, start, -(2**63), step)  # as ONNX Runtime reads it
+        return _slice_length(facts, size, start, -(2**63), step)  # as ONNX Runtime reads it
     else:
         # Backward, the start is clamped to [0, size - 1] and the end to [-1, size - 1].
         lows = _limits(facts, size, end, -1, lower=True)

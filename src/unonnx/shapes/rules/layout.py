@@ -9,7 +9,7 @@ import numpy as np
 from unonnx.ir.dims import Dim, minimum, product, provably_different, symbols
 from unonnx.ir.types import Shape
 from unonnx.shapes.context import CannotTell, Context, describe
-from unonnx.shapes.elements import Element, elements_of, has_elements, is_small
+from unonnx.shapes.elements import Element, as_array, elements_of, has_elements, is_small, numbers
 from unonnx.shapes.registry import rule
 
 
@@ -144,7 +144,7 @@ def concat(ctx: Context) -> None:
         and is_small(tuple(result))
         and all(is_small(v.shape) for v in ctx.node.operands)
     ):
-        parts = [np.full(ctx.shape(i), None) if (array := ctx.array(i)) is None else array for i in positions]
+        parts = [as_array(elements_of(value), value.tensor.dims) for value in ctx.node.operands]
         elements = np.concatenate(parts, axis)
     ctx.set(result, elements=elements)
 
@@ -167,11 +167,11 @@ def split(ctx: Context) -> None:
         )
     array, start = ctx.array(0), 0
     for output, size in enumerate(sizes):
-        if not isinstance(size, int):
-            array = None
         part = None
         if array is not None and isinstance(size, int):
             part, start = array.take(range(start, start + size), axis), start + size
+        else:
+            array = None
         ctx.set((*shape[:axis], size, *shape[axis + 1 :]), output=output, elements=part)
 
 
@@ -186,7 +186,7 @@ def _chunks(ctx: Context, total: Dim, count: int) -> list[Dim]:
 def expand(ctx: Context) -> None:
     shape = ctx.broadcast(ctx.shape(0), ctx.sizes(1))
     array = ctx.array(0) if is_small(shape) else None
-    ctx.set(shape, elements=None if array is None else np.broadcast_to(array, shape))
+    ctx.set(shape, elements=None if array is None else np.broadcast_to(array, numbers(shape)))
 
 
 @rule("Tile")
@@ -202,7 +202,7 @@ def tile(ctx: Context) -> None:
     repeats = tuple(ctx.as_size(1, times, index) for index, times in enumerate(given))
     result = tuple(dim * times for dim, times in zip(ctx.shape(0, len(repeats)), repeats, strict=True))
     array = ctx.array(0) if is_small(result) and is_small(repeats) else None
-    ctx.set(result, elements=None if array is None else np.tile(array, repeats))
+    ctx.set(result, elements=None if array is None else np.tile(array, numbers(repeats)))
 
 
 def selected_axes(ctx: Context, rank: int) -> list[int] | None:
