@@ -25,7 +25,11 @@ def camel_case(name: str) -> str:
 
 
 def singular(name: str) -> str:
-    return name[:-1] if name.endswith("s") and not name.endswith("ss") and len(name) > 3 else name
+    return (
+        name[:-1]
+        if name.endswith("s") and not name.endswith("ss") and len(name.rpartition("_")[2]) > 3
+        else name
+    )
 
 
 def comment(text: str) -> str:

@@ -26,7 +26,7 @@ _BY_ORIGIN = {
     "ReduceMax": "largest", "ReduceMin": "smallest", "ReduceL2": "norm", "ArgMax": "indices", "ArgMin": "indices",
     "NonZero": "indices", "Cos": "cos", "Sin": "sin", "Shape": "shape", "CumSum": "cumulative", "Pad": "padded",
     "Concat": "joined", "Gather": "picked", "Slice": "part", "Split": "part", "Sub": "difference",
-    "Div": "ratio", "Mul": "scaled", "MatMul": "product", "ConstantOfShape": "filled", "Expand": "expanded",
+     "ConstantOfShape": "filled", "Expand": "expanded",
     "Resize": "resized", "Sqrt": "root", "Exp": "exponential", "Clip": "clipped", "Where": "selected",
     "RandomNormal": "noise", "RandomNormalLike": "noise", "RandomUniform": "noise", "RandomUniformLike": "noise",
     "DynamicQuantizeLinear": "quantized", "QuantizeLinear": "quantized", "ScatterND": "updated",
@@ -85,6 +85,11 @@ def parameter_hints(value: Value) -> tuple[str, ...]:
         return (snake_case(identifier("".join(named_path(value.name)[-1:]), "weight")),)
     if is_mask(value):
         return ("mask", "other_mask")
+    source = value
+    while source.producer is not None and source.producer.op in (*_VIEWS, "Slice", "Split"):
+        source = source.producer.operands[0]
+    if source.producer is None and source.data is None and len(name := given_name(source)) > 2:
+        return (name, "y")
     if all(user.op == "Add" for user, _ in _some_uses(value)) or _is_residual(value):
         return (_later_role(value) or _origin(value, ("cos", "sin", "mask")) or "residual", "other")
     return tuple(name for name in local_hints(value, {}) if name != "x")

@@ -36,6 +36,7 @@ _FIELD_TYPES = {
 }  # fmt: skip
 _CONSTANT_DTYPES = {"float": DType.FLOAT32, "int": DType.INT64, "string": DType.STRING}
 
+_CONSTANT_NAME = re.compile(r"^/|^val_\d|const", re.IGNORECASE)  # what an optimizer made an initializer of
 _WEIGHT_NAME = re.compile(r"\.(weight|bias|[wb]_\d+)$")  # as PyTorch and Paddle end them
 
 
@@ -297,7 +298,7 @@ class GraphReader:
         return self._constant(self.tensors.dense(tensor, name), name, initializer=initializer)
 
     def _constant(self, data: Data, name: str, *, initializer: bool = False) -> Value:
-        is_named = initializer or _WEIGHT_NAME.search(name) is not None
+        is_named = bool(_WEIGHT_NAME.search(name) or (initializer and not _CONSTANT_NAME.search(name)))
         weight_like = data.size > 1 or (is_named and data.size == 1 and bool(data.shape))
         return Value.constant(data, name, trainable=self.from_file and data.dtype.is_float and weight_like)
 

@@ -10,7 +10,7 @@ from unonnx.structure.host import DIM
 from unonnx.structure.key_scopes import weights_of
 
 # Cheap, and often merged with an equal node of a sibling module.
-_REPEATABLE = {"ConstantOfShape", "Relu", "LeakyRelu", "Swish", "Gelu", "Mish"}
+_REPEATABLE = {"ConstantOfShape", "Relu", "LeakyRelu", "Swish", "Gelu", "Mish", "InstanceNormalization"}
 
 
 def nest(graph: Graph) -> None:
@@ -35,9 +35,7 @@ def unshare(graph: Graph) -> None:
     nodes: list[Node] = []
     for node in graph.nodes:
         nodes.append(node)
-        scopes = {_module_of(user) for user in node.output.users} if node.op in _REPEATABLE else set()
-        is_shared = len(scopes) > 1 and all(len(scope) > len(node.scope) for scope in scopes)
-        if not is_shared or node.scope != common_scope(scopes) or not _reads_source_too(node):
+        if not _is_worth_copying(node):
             continue
         copies: dict[Scope, Node] = {}
         for user, position in list(node.output.uses):
@@ -63,10 +61,16 @@ def _module_of(node: Node) -> Scope:
     return node.scope[: -2 if node.scope[-1:] and node.scope[-1].isdigit() else -1]
 
 
-def _reads_source_too(node: Node) -> bool:
-    """Whether the modules that use the node could make it from what they are passed anyway."""
-    source = node.operands[0]
-    return node.op == "ConstantOfShape" or len(source.uses) > 1
+def _is_worth_copying(node: Node) -> bool:
+    """Whether several modules use the node, and each could make it from what it is passed anyway."""
+    if node.op not in _REPEATABLE or weights_of(node) or any(value.uses for value in node.outputs[1:]):
+        return False
+    scopes = {_module_of(user) for user in node.output.users}
+    depth = len(common_scope(scopes))
+    if len(scopes) < 2 or any(len(scope) == depth for scope in scopes):
+        return False
+    passed = {user.scope[: depth + 1] for user in node.operands[0].users if user is not node}
+    return node.op == "ConstantOfShape" or all(scope[: depth + 1] in passed for scope in scopes)
 
 
 def hoist_shared(graph: Graph, host: set[Value]) -> None:

@@ -109,6 +109,7 @@ class _Placer:
                 self.stored[node.scope].add(mark)
         for scope in self.stored:
             self.inner.update(scope[:depth] for depth in range(len(scope)))
+        self.lists = {s[:depth] for s in self.stored for depth, name in enumerate(s) if name.isdigit()}
         self.names = Counter(
             (scope, need.layer.name) for scope, need in {(n.scope, v) for n, v in needs.items()} if need.layer
         )
@@ -180,6 +181,8 @@ class _Placer:
             if member.child(name).is_leaf:
                 break
             member = member.child(name)
+        while member.parent is not None and member.path in self.lists:
+            member = member.parent
         return member
 
 

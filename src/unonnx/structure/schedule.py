@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
@@ -60,7 +61,7 @@ def cluster(
         elif knot:
             tangled = sorted((node for g in knot for node in members[g]), key=position.__getitem__)
             if (group := adopter(tangled)) is None:
-                runs += _untangle(tangled, group_of, sources, position)
+                runs += _untangle(tangled, group_of, sources)
             else:
                 group_of.update(dict.fromkeys(tangled, group))
                 runs.append(tangled)
@@ -68,10 +69,7 @@ def cluster(
 
 
 def _untangle(
-    nodes: list[Node],
-    group_of: Mapping[Node, Hashable],
-    sources: Mapping[Node, list[Node]],
-    position: Mapping[Node, int],
+    nodes: list[Node], group_of: Mapping[Node, Hashable], sources: Mapping[Node, list[Node]]
 ) -> list[list[Node]]:
     waiting = dict.fromkeys(nodes, 0)
     users: dict[Node, list[Node]] = defaultdict(list)
@@ -95,5 +93,16 @@ def _untangle(
                 waiting[user] -= 1
                 if not waiting[user]:
                     ready[group_of[user]].append(user)
-        runs.append(sorted(run, key=position.__getitem__))
-    return runs
+        runs.append(run)
+
+    # A node can run early, but belongs with the call that first needs it.
+    place = {node: index for index, run in enumerate(runs) for node in run}
+    places: dict[Hashable, list[int]] = defaultdict(list)
+    for index, run in enumerate(runs):
+        places[group_of[run[0]]].append(index)
+    settled: list[list[Node]] = [[] for _ in runs]
+    for node in reversed(nodes):
+        own, needed = places[group_of[node]], min((place[user] for user in users[node]), default=place[node])
+        place[node] = own[bisect_right(own, needed) - 1]
+        settled[place[node]].append(node)
+    return [run[::-1] for run in settled if run]
