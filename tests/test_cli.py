@@ -104,12 +104,10 @@ def test_stale_declared_shapes_are_not_trusted():
 
 def test_dump_ir_writes_each_stage(command):
     assert command("convert", EXAMPLE, "-o", "out", "--dump-ir").exit_code == 0
-    dumps = {path.stem: path.read_text() for path in sorted(Path("out/ir").iterdir())}
-    assert list(dumps)[:4] == ["01-read", "02-shapes", "03-upgrade", "04-simplify"]
-    assert (
-        "float32[batch, seq, 32]" in dumps["02-shapes"] and "float32[batch, seq, 32]" not in dumps["01-read"]
-    )
-    assert "Erf(" in dumps["03-upgrade"] and "Erf(" not in dumps["04-simplify"]
+    dumps = {path.stem.partition("-")[2]: path.read_text() for path in sorted(Path("out/ir").iterdir())}
+    assert list(dumps) == ["read", "shapes", "upgrade", "unfuse", "simplify", "legalize", "structure"]
+    assert "float32[batch, seq, 32]" in dumps["shapes"] and "float32[batch, seq, 32]" not in dumps["read"]
+    assert "Erf(" in dumps["upgrade"] and "Erf(" not in dumps["simplify"]
 
 
 def test_inspect(command):

@@ -161,6 +161,7 @@ def test_rust(tmp_path, seed):
     _, report = convert(tmp_path, seed, target="burn")
     assert set(report.files) <= {
         "Cargo.toml",
+        "rustfmt.toml",
         "src/lib.rs",
         "src/model.rs",
         "src/ops.rs",

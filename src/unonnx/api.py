@@ -12,6 +12,7 @@ from unonnx import output
 from unonnx.emit.target import TreeRow
 from unonnx.errors import UnonnxError
 from unonnx.pipeline import Progress, Settings, compile_model, quiet
+from unonnx.plugins.operators import defined_in
 from unonnx.reader import ModelSource, load_proto
 
 if TYPE_CHECKING:
@@ -60,7 +61,6 @@ def convert(
         raise UnonnxError("--embed-weights and --module-only apply to the burn target only")
     if verify and module_only:
         raise UnonnxError("--verify needs a whole crate to build, and --module-only writes none")
-    load_plugins(plugins)
     folder = Path(out_dir)
     settings = Settings(
         target=target,
@@ -71,6 +71,7 @@ def convert(
         embed_weights=embed_weights,
         module_only=module_only,
         dump_ir=dump_ir,
+        plugins=defined_in(plugins),
         name=folder.resolve().name,
     )
     progress("Loading")
@@ -106,15 +107,8 @@ def to_torch(
     """The module that `convert` and then `load()` would give, in eval mode, with no files left."""
     from unonnx.torch_runner import load_result
 
-    load_plugins(plugins)
-    _, result = compile_model(
-        model, Settings(dims=dims or {}, simplify=simplify, flat=flat, dequantize=dequantize)
+    settings = Settings(
+        dims=dims or {}, simplify=simplify, flat=flat, dequantize=dequantize, plugins=defined_in(plugins)
     )
+    _, result = compile_model(model, settings)
     return load_result(result)
-
-
-def load_plugins(paths: Iterable[StrPath]) -> None:
-    for path in paths:
-        from unonnx import plugins
-
-        plugins.load(Path(path))

@@ -148,9 +148,11 @@ def shapes(model: str, out: Path | None, policy: str, dims: dict[str, int], as_j
 @_json
 def inspect(model: str, plugins: tuple[Path, ...], as_json: bool) -> None:
     """Show inputs, outputs, modules, operators and obstacles."""
-    from unonnx import api, console, inspection, reports
+    from unonnx import console, inspection, reports
+    from unonnx.plugins import load
 
-    api.load_plugins(plugins)
+    for path in plugins:
+        load(path)
     with console.progress() as progress:
         summary = inspection.inspect_model(model, progress)
     if as_json:

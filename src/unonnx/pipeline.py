@@ -12,9 +12,12 @@ from unonnx.emit.target import Options, Result
 from unonnx.errors import UnonnxError
 from unonnx.ir.dump import dump
 from unonnx.ir.graph import Model
+from unonnx.passes.dequantize import dequantize
 from unonnx.passes.simplify import simplify, tidy
 from unonnx.passes.unfuse import unfuse
 from unonnx.passes.upgrade import upgrade
+from unonnx.plugins.claim import claim
+from unonnx.plugins.operators import Operator
 from unonnx.reader import ModelSource, read
 from unonnx.shapes.engine import infer
 
@@ -36,6 +39,7 @@ class Settings:
     embed_weights: bool = False
     module_only: bool = False
     dump_ir: bool = False
+    plugins: tuple[Operator, ...] = ()  # besides those that are in force
     name: str = "model"  # of the package or crate
 
 
@@ -49,8 +53,6 @@ def prepare(
         ("unfuse", "Taking fused operators apart", unfuse),
     ]
     if settings.dequantize:
-        from unonnx.passes.dequantize import dequantize
-
         stages.append(("dequantize", "Dequantizing", dequantize))
     stages.append(("simplify", "Simplifying", simplify if settings.simplify else tidy))
 
@@ -59,6 +61,7 @@ def prepare(
     if not model.graph.outputs:
         raise UnonnxError(f"{model.source_name}: the graph has no outputs")
     on_stage("read", model)
+    claim(model, settings.target, settings.plugins)
     for stage, activity, run in stages:
         progress(activity)
         run(model)
