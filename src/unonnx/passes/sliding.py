@@ -44,15 +44,11 @@ def sliding(node: Node, kernel: Shape | None = None) -> Sliding:
     mode = node.attribute("auto_pad", "NOTSET")
     if not mode.startswith("SAME"):
         return window
-    axes = list(zip(_space(node), window.spans, window.strides, strict=True))
-    totals = [span - 1 - (size - 1) % stride for size, span, stride in axes]
-    window = _shared(window, [dims.maximum(total, 0) for total in totals], more_after=mode == "SAME_UPPER")
-    # ONNX Runtime centers steps that leave elements over, by skipping some at the start.
-    skipped = [
-        dims.maximum(-total - (mode == "SAME_LOWER"), 0) // 2 if stride > span + 1 else 0
-        for total, (_, span, stride) in zip(totals, axes, strict=True)
+    totals = [
+        dims.maximum(span - 1 - (size - 1) % stride, 0)
+        for size, span, stride in zip(_space(node), window.spans, window.strides, strict=True)
     ]
-    return replace(window, before=tuple(pad - skip for pad, skip in zip(window.before, skipped, strict=True)))
+    return _shared(window, totals, more_after=mode == "SAME_UPPER")
 
 
 def transposed_sliding(node: Node, kernel: Shape | None) -> Sliding:

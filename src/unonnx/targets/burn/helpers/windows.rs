@@ -9,7 +9,7 @@ fn window_taps<const D: usize, K: Basic>(
 ) -> impl Iterator<Item = Tensor<D, K>> {
     let (taps, stride, gap) = window;
     let reach = x.dims()[axis].saturating_sub((taps - 1) * gap);
-    (0..taps).map(move |tap| x.clone().slice_dim(axis, s![tap * gap..tap * gap + reach; stride]))
+    (0..taps).map(move |tap| x.clone().slice_dim(axis, s![tap * gap..tap * gap + reach; stride as isize]))
 }
 
 /// The sum of each window over the last axes.

@@ -15,7 +15,8 @@ from unonnx.ir.types import Shape
 from unonnx.passes.facts import static
 from unonnx.passes.sliding import Ints, Sliding, sliding, transposed_sliding
 from unonnx.targets.burn.layers import configured, held, require_float
-from unonnx.targets.burn.syntax import module, ops, option, option_of, spell, usize
+from unonnx.targets.burn.ops.operands import HALVES, in_single_precision, refuse_types
+from unonnx.targets.burn.syntax import lower, module, ops, option, option_of, spell, usize
 
 GEOMETRY = "auto_pad dilations kernel_shape pads strides"  # the attributes that `sliding` reads
 _TRANSPOSED_GEOMETRY = f"{GEOMETRY} output_padding output_shape"
@@ -27,13 +28,15 @@ def per_axis(hint: str, items: Sequence[int], default: Any = ...) -> list[Expr]:
 
 
 def pad_pairs(c: Context, before: Shape, after: Shape) -> list[tuple[Code, Code]]:
+    if not all(provably_le(0, pad) for pad in (*before, *after)):
+        raise UnsupportedError("a pad may be negative")
     return [(usize(c.dim(start)), usize(c.dim(end))) for start, end in zip(before, after, strict=True)]
 
 
 def padded(c: Context, x: Expr, window: Sliding, value: float = 0.0) -> Expr:
     if all(pad == 0 for pad in (*window.before, *window.after)):
         return x
-    return x.pad(pad_pairs(c, window.before, window.after), name("PadMode").Constant(value))
+    return x.pad(pad_pairs(c, window.before, window.after), value)
 
 
 def _window(c: Context, x: Tensor, weight: Value) -> Sliding:
@@ -81,11 +84,15 @@ def conv_layer(c: Context, x: Tensor, weight: Value, bias: Value | None, *, grou
 
 @spell("Conv", ignores=GEOMETRY)
 def conv(c: Context, x: Tensor, weight: Tensor, bias: Tensor | None, *, group: int) -> Expr:
+    refuse_types(x, HALVES)
     window = _window(c, x, weight.value)
     pads = window.even_pads or (0,) * window.rank
     options = name("ConvOptions").new(list(window.strides), list(pads), list(window.dilations), group)
     source = x if window.even_pads else padded(c, x, window)
     return attribute(module, f"conv{window.rank}d")(source, weight, option(bias), options)
+
+
+lower("Conv")(in_single_precision)
 
 
 def _own_pads(window: Sliding) -> tuple[Ints, Ints] | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +11,9 @@ from unonnx.emit.code import Code, Expr, attribute, name
 from unonnx.emit.context import Context
 from unonnx.emit.spelling import Tensor
 from unonnx.errors import UnsupportedError
-from unonnx.ir.dims import product, provably_le
+from unonnx.ir.dims import product
 from unonnx.passes.facts import static
-from unonnx.passes.sliding import Sliding, rounds_up, sliding, whole_window
+from unonnx.passes.sliding import Sliding, rounds_up, sliding, uncounted_pads, whole_window
 from unonnx.targets.burn.layers import require_float, with_options
 from unonnx.targets.burn.ops.convolution import GEOMETRY, pad_pairs, padded, per_axis
 from unonnx.targets.burn.syntax import module, ops, option_of, ref, spell
@@ -74,12 +73,10 @@ def average_pool(c: Context, x: Tensor, *, count_include_pad: int) -> Expr:
 @spell("AveragePool", ignores=_IGNORED)
 def any_average_pool(c: Context, x: Tensor, *, count_include_pad: int) -> Expr:
     require_float(x)
-    window, whole = sliding(c.node), whole_window(c.node)
     if not count_include_pad:
-        return ops.window_mean(x, _axes(window), pad_pairs(c, whole.before, whole.after))
-    beyond = tuple(a - b for a, b in zip(whole.after, window.after, strict=True))
-    if not all(provably_le(0, pad) for pad in beyond):
-        window, beyond = replace(window, after=whole.after), (0,) * window.rank
+        window = whole_window(c.node)
+        return ops.window_mean(x, _axes(window), pad_pairs(c, window.before, window.after))
+    window, beyond = uncounted_pads(c.node)
     return ops.window_mean(padded(c, x, window), _axes(window), pad_pairs(c, (0,) * window.rank, beyond))
 
 
