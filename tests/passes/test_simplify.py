@@ -245,6 +245,12 @@ def test_a_shared_result_moves_to_the_module_that_holds_its_users():
     assert nodes_of(model)[0].scope == ("body",)
 
 
+def test_layers_side_by_side_keep_their_first_step():
+    body = "h = MatMul(x, w); p = Relu(h); q = Relu(h); y = Add(p, q)"
+    model = scoped(case(body, w=floats(4, 4)), "/stem", "/blocks.0", "/blocks.1", "")
+    assert ops_of(model) == "Linear Relu Relu Add"
+
+
 def test_transposes_do_not_cancel_across_the_edge_of_a_repeated_layer():
     body = "p = Transpose<perm=[0,2,1]>(x); y = Transpose<perm=[0,2,1]>(p)"
     assert ops_of(scoped(case(body), "/layers.0", "/layers.1")) == "Transpose Transpose"

@@ -1,5 +1,6 @@
 """Old opsets keep their old meaning. ONNX Runtime is the oracle, and it starts at opset 7."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,9 @@ CONSTANTS = {
     "column": f32(1, 2, 3, 4).reshape(4, 1, 1),
     "step": 0.1, "kernel": floats(4, 2, 3, 3), "rows": floats(3, 120), "thrice": floats(3),
 }  # fmt: skip
+CONSTANTS |= {"cell": [[1, 2], [0, -1]], "swap": [[0], [1]], "last": [-1]}
+for name, gates in {"RNN": 1, "GRU": 3, "LSTM": 4}.items():
+    CONSTANTS |= {f"{name}_w": floats(1, 2 * gates, 3), f"{name}_r": floats(1, 2 * gates, 2)}
 REDUCTIONS = ["L1", "L2", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare"]
 SOFTMAXES = ["Softmax", "LogSoftmax", "Hardmax"]
 SCALES = ["up", "down", "mixed"]
@@ -47,7 +51,7 @@ FROM_TENSORFLOW = 'coordinate_transformation_mode="tf_half_pixel_for_nn"'
 NORM = "BatchNormalization{}(x, gamma, beta, centre, variance)"
 POOL = "kernel_shape=[2,3], strides=[2,2], pads=[1,1,0,1]"
 
-# The first and last opset of a form, and its statements. The last statement names the operator.
+# The first and last opset of a form, and its statements.
 FORMS = [
     *((7, 23, f"y = {op}{axis}(x)") for op in SOFTMAXES for axis in ("", "<axis=2>")),
     (11, 12, "y = Softmax<axis=-1>(x)"),
@@ -105,20 +109,30 @@ FORMS = [
     (7, 22, "y = Selu(x)"),
     (7, 23, "y = DepthToSpace<blocksize=2>(x)"),
     (7, 23, "i = ArgMax<axis=2>(x); y = Cast<to=1>(i)"),
+    (7, 23, "i = ArgMin<keepdims=0>(x); y = Cast<to=1>(i)"),
+    (7, 23, "y = SpaceToDepth<blocksize=1>(x)"),
+    (7, 23, "s = Shape(x); y = Cast<to=1>(s)"),
+    (9, 23, "y = OneHot(owners, size, pair)"),
+    (11, 23, "y = GatherND(x, cell)"),
+    (11, 23, "p = Gather(x, owners); y = ScatterND(x, swap, p)"),
+    *(
+        (7, 22, f"p = Reshape(x, shape); y = {op}<hidden_size=2>(p, {op}_w, {op}_r)")
+        for op in ("RNN", "GRU", "LSTM")
+    ),
     (10, 23, "q = QuantizeLinear(x, step); y = DequantizeLinear(q, step)"),
 ]  # fmt: skip
 
 
 def at_opset(opset, body, inputs=X, **constants):
-    used = {name: value for name, value in (CONSTANTS | {"last": [-1]}).items() if name in body}
+    used = {name: value for name, value in CONSTANTS.items() if name in body}
     return graph(inputs, body, opset=opset, **used | constants)
 
 
 def at_each_revision():
     for first, last, body in FORMS:
-        op = body.rpartition(" = ")[2].replace("<", "(").partition("(")[0]
-        for opset in sorted({first} | {v for v in REVISIONS[op] if first <= v <= last}):
-            yield pytest.param(opset, body, id=f"{op}-{opset}")
+        ops = re.findall(r" = (\w+)", body)
+        for opset in sorted({first} | {v for op in ops for v in REVISIONS[op] if first <= v <= last}):
+            yield pytest.param(opset, body, id=f"{'-'.join(ops)}-{opset}")
 
 
 @pytest.mark.parametrize(("opset", "body"), list(at_each_revision()))

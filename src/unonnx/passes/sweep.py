@@ -15,6 +15,7 @@ from unonnx.ir.signatures import SIZES, schema
 from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
 from unonnx.passes.builder import Builder, Replacement, Rule, replace
+from unonnx.passes.facts import same_layer
 from unonnx.passes.match import Outline, Rules, outline_of
 from unonnx.passes.sizes import known_elements
 from unonnx.passes.symbols import Symbols
@@ -49,6 +50,7 @@ class _Sweep:
         self.removed: set[Node] = set()
         self.stale: set[Node] = set()  # more is known about an input than when the node was typed
         self.symbols = Symbols(model, self.removed)
+        self.activations: set[Value] = set()  # downstream of a weight matrix, as no mask or position is
 
     def run(self) -> bool:
         self._visit(self.model.graph, ChainMap())
@@ -78,6 +80,8 @@ class _Sweep:
                     self._retype(node)
                 kept.append(node)
                 self.symbols.add(node.outputs)
+                if any(v in self.activations or (v.trainable and v.tensor.rank > 1) for v in node.operands):
+                    self.activations.update(node.outputs)
         graph.nodes = [node for node in kept if node not in self.removed]
 
     def _replacement(self, b: Builder, node: Node, seen: ChainMap[Hashable, Node]) -> Replacement:
@@ -89,11 +93,20 @@ class _Sweep:
             return None
         key = _key(node)
         twin = seen.get(key)
-        if twin is None or twin in self.removed or _key(twin) != key:
+        if (
+            twin is None
+            or twin in self.removed
+            or _key(twin) != key
+            or self._belongs_to_its_layer(twin, node)
+        ):
             seen[key] = node
             return None
         twin.scope = common_scope([twin.scope, node.scope])
         return twin.outputs
+
+    def _belongs_to_its_layer(self, twin: Node, node: Node) -> bool:
+        """Layers side by side that start alike each keep their first step, as their author wrote it."""
+        return not self.activations.isdisjoint(node.operands) and not same_layer(twin, node)
 
     def _replace(self, node: Node, result: Value | Iterable[Value | None]) -> None:
         values = [result] if isinstance(result, Value) else list(result)
