@@ -4,6 +4,7 @@ import random
 import numpy as np
 import pytest
 from building import Generated, Net, anonymous
+import torch
 from torch import nn
 
 
@@ -160,3 +161,12 @@ def test_any_scopes_keep_the_meaning(seed, tmp_path):
     period = rng.choice([len(recipe), 100])
     model = net.model(*values[:1:-period])
     Generated(anonymous(model) if seed % 4 == 0 else model, tmp_path)
+
+
+def test_dims_with_one_name_must_agree_when_the_code_relies_on_it(tmp_path):
+    net = Net()
+    a, b = net.input("a", "n", 4), net.input("b", "n", 3)
+    filled = net.op(None, "ConstantOfShape", net.op(None, "Shape", b))
+    module = Generated(net.model(filled, net.op(None, "Tanh", a)), tmp_path).module
+    with pytest.raises(AssertionError):
+        module(torch.ones(2, 4), torch.ones(5, 3))

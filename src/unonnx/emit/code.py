@@ -186,7 +186,7 @@ def fingerprint(tree: Expr, leaf: Callable[[Expr], Hashable | None] | None = Non
         return key
     if isinstance(tree, Var):
         return tree
-    text = repr(tree.text) if tree.form == "literal" else tree.text  # 1, 1.0 and True differ
+    text = repr(tree.text) if tree.form in ("literal", "setting") else tree.text  # 1, 1.0 and True differ
     return (tree.form, text, *(fingerprint(part, leaf) for part in tree.parts))
 
 
@@ -194,7 +194,7 @@ def fingerprint(tree: Expr, leaf: Callable[[Expr], Hashable | None] | None = Non
 class Stmt:
     """assign: targets = values, all at once.  unpack: targets = *values[0].  do: values[0].
     declare: targets, assigned later.  if: values[0], two blocks.  for: targets in values[0], one
-    block.  while: values[0], one block.  break.  return: values.
+    block.  while: values[0], one block.  break.  return: values.  assert: values are equal.
     """
 
     form: str

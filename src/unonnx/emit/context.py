@@ -40,6 +40,7 @@ class Unit:
     tree: Tree = field(default_factory=Tree)
     methods: dict[Function, Method] = field(default_factory=dict)
     named_sizes: set[str] = field(default_factory=set)
+    read_symbols: set[str] = field(default_factory=set)
 
     def size_name(self, size: Dim) -> str:
         first = next((value.shape for value in self.model.graph.inputs), None) or ()
@@ -364,6 +365,7 @@ class Context:
             return self.language.host_operation(recipe.op, [self._size_code(o) for o in recipe.operands])
         if isinstance(recipe, int):
             return recipe
+        self.unit.read_symbols |= dims.symbols(recipe)
         if isinstance(found := self._sizes[recipe], Var):
             return found
         sizes, axis = found

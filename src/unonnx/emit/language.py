@@ -59,6 +59,12 @@ class Language(ABC):
         """Statements that give each variable the size of its axis."""
 
     @abstractmethod
+    def shape_of(self, tensor: Expr) -> Expr: ...
+
+    @abstractmethod
+    def assert_equal(self, sizes: Sequence[Expr]) -> Block: ...
+
+    @abstractmethod
     def host_operation(self, op: str, operands: Sequence[Code]) -> Expr:
         """One of + - * // % min max == < <= > >= and or not, with Python's meaning."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from unonnx.emit import roles
 from unonnx.emit.code import Block, Expr, Var, blocks, statements, stmt, substitute
 from unonnx.emit.context import Context, Unit
+from unonnx.emit.guards import size_guards
 from unonnx.emit.identifiers import identifier
 from unonnx.emit.polish import coalesce_copies, inline_single_uses, remove_unused, split_assignments
 from unonnx.emit.program import Method
@@ -45,6 +46,8 @@ def write_method(unit: Unit, function: Function) -> Method:
     inline_single_uses(method.body)
     coalesce_copies(method.body, into_unpacking=not unit.language.is_static)
     split_assignments(method.body)
+    if c.is_root:
+        method.body[:0] = size_guards(c)
     return method
 
 

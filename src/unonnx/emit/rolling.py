@@ -208,6 +208,8 @@ class _Loop:
                 collected[_kind(column[0])].append(position)
         if not self._is_worth_it(collected):
             return None
+        for target in (target for targets in run.targets for target in targets):
+            self.c.unpacked.pop(target, None)  # it is now made inside the loop
         remaining = iter(fillers)
 
         def fill(tree: Expr) -> Expr | None:

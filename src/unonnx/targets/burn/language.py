@@ -94,6 +94,12 @@ class Rust(Language):
         targets = [sizes.get(axis) or Var("_") for axis in range(rank)]
         return [stmt("unpack", targets, [rust.array(ops.sizes(ref(tensor)))])]
 
+    def shape_of(self, tensor: Expr) -> Expr:
+        return tensor.dims()
+
+    def assert_equal(self, sizes: Sequence[Expr]) -> Block:
+        return [stmt("do", (), [name("assert_eq!")(sizes[0], other)]) for other in sizes[1:]]
+
     def host_operation(self, op: str, operands: Sequence[Code]) -> Expr:
         if op == "not":
             return rust.negate(*operands)

@@ -98,6 +98,12 @@ class Python(Language):
             return [assign(variable, shape[axis]) for axis, variable in sizes.items()]
         return [stmt("unpack", [sizes.get(axis) or Var("_") for axis in range(rank)], [shape])]
 
+    def shape_of(self, tensor: Expr) -> Expr:
+        return tensor.shape
+
+    def assert_equal(self, sizes: Sequence[Expr]) -> Block:
+        return [stmt("assert", (), sizes)]
+
     def host_operation(self, op: str, operands: Sequence[Code]) -> Expr:
         if op in ("min", "max"):
             return name(op)(*operands)
