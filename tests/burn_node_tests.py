@@ -17,6 +17,7 @@ import numpy as np
 import onnx
 from burn_batch import Trial, judge
 from onnx.backend.test.loader import load_model_tests
+from support import plain
 
 MINIMUM = 1560
 FAULTS = ("wrong", "broken", "warned")
@@ -34,20 +35,12 @@ def node_trials():
 
 
 def _trial(case):
-    feeds, expected = ([_plain(data_set[side]) for data_set in case.data_sets] for side in (0, 1))
+    feeds, expected = ([plain(data_set[side]) for data_set in case.data_sets] for side in (0, 1))
     if case.name in CORRECTED:
         exact = np.fft.ifft(feeds[0][0] @ np.array([1, 1j]), axis=1)
         expected = [[np.stack([exact.real, exact.imag], -1).astype(np.float32)]]
     is_random = any(_draws_numbers(node, case.model, feeds[0]) for node in case.model.graph.node)
     return Trial(case.name, case.model, feeds, expected, case.rtol, case.atol, is_random)
-
-
-def _plain(value):
-    if isinstance(value, onnx.TensorProto):
-        return onnx.numpy_helper.to_array(value)
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return None if value is None else np.asarray(value)
 
 
 def _draws_numbers(node, model, feed):

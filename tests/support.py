@@ -21,6 +21,15 @@ def floats(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
 
 
+def plain(value):
+    """A node test's data as arrays and lists."""
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if value is None else np.asarray(value)
+
+
 def run_ort(model, feed):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

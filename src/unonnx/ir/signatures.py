@@ -32,6 +32,10 @@ def declare(op: str, inputs: str, **defaults: Any) -> None:
     _declared[op] = Signature(names, defaults, variadic=inputs.endswith("*"))
 
 
+def declared() -> list[str]:
+    return list(_declared)
+
+
 def qualified(domain: str, op_type: str) -> str:
     return op_type if domain in ("", "ai.onnx") else f"{domain}.{op_type}"
 

@@ -140,8 +140,13 @@ def count_ngrams(b: Builder, node: Node) -> Replacement:
         raise UnsupportedError(f"mode {mode!r:.60} is not supported")
     if mode == "IDF":
         counts = b.Min(counts, 1)
-    weights = table(node, "weights")
-    return b.Mul(counts, stored("idf", weights, DType.FLOAT32)) if mode != "TF" and len(weights) else counts
+    if mode == "TF" or not node.attribute("weights"):
+        return counts
+    weights, places = np.zeros(width), table(node, "ngram_indexes")
+    weights[places] = table(node, "weights")
+    if not np.array_equal(weights[places], table(node, "weights")):
+        raise UnsupportedError("n-grams that share a column but not a weight are not supported")
+    return b.Mul(counts, stored("idf", weights, DType.FLOAT32))
 
 
 def _spelled(b: Builder, tokens: Value, n: int, stride: int, base: int) -> Value:

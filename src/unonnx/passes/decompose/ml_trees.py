@@ -27,7 +27,7 @@ from unonnx.passes.classical import (
 )
 from unonnx.passes.legalize import decompose
 
-# Whether a test holds for a value below, at and above the threshold, and for NaN. The order is TreeEnsemble's.
+# Whether a test holds for a value below, at and above the threshold, and for NaN, in TreeEnsemble's order.
 _TESTS = {
     "BRANCH_LEQ": (1, 1, 0, 0),
     "BRANCH_LT": (1, 0, 0, 0),
@@ -182,14 +182,17 @@ def tree_classifier(b: Builder, node: Node) -> Replacement:
     )
     _, voted, weights = forest.votes
     if classes != 2 or len(set(voted.tolist())) > 1:
+        if classes == 2:
+            b.model.notes.append(
+                f"{node} gives the class with the top score, as specified. Of two classes, ONNX Runtime "
+                "gives the second whenever its score is positive."
+            )
         scores = _with_base(b, node, forest.scores(b, _samples(b, node), classes))
         return [labelled(b, node, b.ArgMax(scores, axis=1, keepdims=0)), transformed(b, scores, transform)]
 
     # Of two classes, only the second has a score, and exporters file it under the first.
     if voted.any() or len(table(node, "base_values")) > 1:
-        raise UnsupportedError(
-            "runtimes disagree on two classes with one score, unless it has class id 0 and one base value at most"
-        )
+        raise UnsupportedError("one score for two classes needs class id 0 and at most one base value")
     score, is_probability = (
         _with_base(b, node, forest.scores(b, _samples(b, node), 1)),
         bool((weights >= 0).all()),

@@ -33,8 +33,8 @@ _ANY_TYPE = _names(
 )
 _ON_STRINGS = _names("RegexFullMatch StringConcat StringNormalizer StringSplit")
 _ON_NUMBERS = _names(
-    """BitCast Concat ConcatFromSequence DequantizeLinear Expand Flatten Pack QuantizeLinear Reshape Scan Shape
-    Size Split SplitToSequence Squeeze Transpose Unpack Unsqueeze"""
+    """BitCast Concat ConcatFromSequence DequantizeLinear Expand Flatten Pack QuantizeLinear Reshape Scan
+    Shape Size Split SplitToSequence Squeeze Transpose Unpack Unsqueeze"""
 )
 _HALVES = frozenset({DType.FLOAT16, DType.BFLOAT16})
 # Kernels that torch lacks on the CPU for a type that it otherwise computes with.
