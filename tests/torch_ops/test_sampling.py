@@ -13,8 +13,12 @@ def test_grid_sample(seed):
     rank, mode = draw.one_of(1, 2, 2, 3), draw.one_of("nearest", "linear", "cubic")
     x, grid = draw.floats(2, 2, *draw.ints(rank, 2, 4)), draw.floats(2, *draw.ints(rank, 1, 2), rank)
     options = {"padding_mode": draw.one_of("zeros", "border", "reflection"), "align_corners": draw.int(0, 1)}
-    model, feed = one_node("GridSample", draw.fed(x, (0, 2)), draw.fed(grid, (1,)), mode=mode, **options)
     is_in_ort = rank == 2 or (rank == 3 and mode != "cubic")
+    if not is_in_ort and (mode, options["padding_mode"]) == ("cubic", "border"):
+        grid = np.tanh(
+            grid
+        )  # outside, the reference clamps the position, and ONNX Runtime and torch each tap
+    model, feed = one_node("GridSample", draw.fed(x, (0, 2)), draw.fed(grid, (1,)), mode=mode, **options)
     check(model, feed, None if is_in_ort else ReferenceEvaluator(model).run(None, feed))
 
 
@@ -45,7 +49,7 @@ def test_roi_align(seed):
         "output_height": draw.int(1, 3),
         "output_width": draw.int(1, 3),
     }
-    check(*one_node("RoiAlign", x, Fed(boxes, (0,)), Fed(batch, (0,)), **attributes))
+    check(*one_node("RoiAlign", x, Fed(boxes, (0,)), Fed(batch, (0,)), opset=21, **attributes))
 
 
 @pytest.mark.parametrize("seed", range(8))

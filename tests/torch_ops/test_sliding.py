@@ -124,10 +124,11 @@ def test_automatic_pads_count_the_dilation():
 
 @pytest.mark.parametrize("mode", ["SAME_UPPER", "SAME_LOWER"])
 @pytest.mark.parametrize("dynamic", [(), (2, 3)])
-def test_automatic_pads_center_long_steps(mode, dynamic):
-    x, settings = Fed(floats(1, 2, 8, 15), dynamic), {"strides": [4, 5], "auto_pad": mode}
-    check(*one_node("Conv", x, floats(3, 2, 1, 1), **settings))
-    check(*one_node("AveragePool", x, kernel_shape=[1, 2], **settings))
+def test_automatic_pads_are_never_negative(mode, dynamic):
+    """As in TensorFlow and ONNX's reference. ONNX Runtime skips elements, and more in a pool than in Conv."""
+    x, weight = Fed(floats(1, 2, 8, 15), dynamic), floats(3, 2, 1, 1)
+    expected = run_ort(*one_node("Conv", x, weight, strides=[4, 5]))
+    check(*one_node("Conv", x, weight, strides=[4, 5], auto_pad=mode), expected)
 
 
 def test_a_window_that_never_fits_gives_an_empty_axis():

@@ -105,17 +105,12 @@ def _settle_weight(value: Value) -> bool:
     if not sources or any(copy is None or _sources(copy) != sources for copy in copies):
         return False
     array, twins = _contents(value), list(dict.fromkeys(filter(None, copies)))
-    if array.size != sum(source.data.size for source in sources if source.data and source.trainable):
-        return not any(source.trainable for source in sources) and _replace(twins[:1], array, sources[0])
-    return all(np.array_equal(_contents(twin), array) for twin in twins) and _replace(
-        twins, array, sources[0]
-    )
-
-
-def _replace(values: list[Value], array: Array, like: Value) -> bool:
-    constant = Value.constant(Data.of(array), like.name, trainable=like.trainable)
-    for value in values:
-        value.replace_with(constant)
+    is_whole = array.size == sum(source.data.size for source in sources if source.data)
+    if not is_whole or not all(np.array_equal(_contents(twin), array) for twin in twins):
+        return False
+    constant = Value.constant(Data.of(array), sources[0].name, trainable=True)
+    for twin in twins:
+        twin.replace_with(constant)
     return True
 
 
@@ -179,7 +174,7 @@ def stacked_layers(b: Builder, node: Node) -> Replacement:
 
 def _below(node: Node) -> Node | None:
     below = only_from(node.inputs[0], RECURRENT)
-    if below is None or below.output is not node.inputs[0] or len(below.inputs) + len(node.inputs) > 14:
+    if below is None or below.output is not node.inputs[0]:
         return None
     mine, other = (
         (n.scope, n.attributes, n.inputs[1], *(weight and weight.shape for weight in n.inputs[5:]))
@@ -190,20 +185,18 @@ def _below(node: Node) -> Node | None:
 
 def _whole(states: list[Value | None]) -> Value | None:
     """The tensor whose equal parts along the first axis these are, in order."""
-    whole = None
-    for position, state in enumerate(states):
-        part = made_by(state, "Slice")
-        if state is None or part is None or whole not in (None, part.operands[0]):
+    cuts = [made_by(state, "Slice", "Split") for state in states]
+    wholes = {cut and cut.operands[0] for cut in cuts}
+    whole = wholes.pop() if len(wholes) == 1 else None
+    for position, (state, cut) in enumerate(zip(states, cuts, strict=True)):
+        if whole is None or state is None or cut is None or state.shape is None:
             return None
-        whole, rows = part.operands[0], state.tensor.dims[0]
-        if whole.shape != (rows * len(states), *state.tensor.dims[1:]) or integers(
-            part.input("steps")
-        ) not in (
-            None,
-            (1,),
-        ):
+        rows, *rest = state.shape
+        if whole.shape != (rows * len(states), *rest):
             return None
-        if integers(part.input("starts")) != (position * rows,):
+        is_next = integers(cut.input("starts")) == (position * rows,)
+        is_forward = not cut.has("steps") or integers(cut.input("steps")) == (1,)
+        if not (cut.outputs == states or (is_next and is_forward)):
             return None
     return whole
 

@@ -14,8 +14,8 @@ def pad_same(
     """Pad so that a window takes ceil(size / stride) steps along each spatial axis."""
     pads: list[int] = []
     for size, span, step in zip(x.shape[2:], kernel, stride, strict=True):
-        total = span - 1 - (size - 1) % step
-        before = max(total + more_before, 0) // 2 - max(-total - more_before, 0) // 2
+        total = max(span - 1 - (size - 1) % step, 0)
+        before = (total + more_before) // 2
         pads = [before, total - before, *pads]
     return F.pad(x, pads, value=value)
 

@@ -74,9 +74,8 @@ def recurrent(
     state = [] if h is None else [h if cell_state is None else (h, cell_state)]
     call = layer(x, *state) if lengths is None else ops.run_packed(layer, x, lengths, *state)
     y, *finals = c.node.outputs
-    if not any(final.uses for final in finals):
-        return [c.unpack(call, [y, "_"])[0]]
-    if cell != "LSTM":
-        return [*c.unpack(call)]
+    names = [name if final.uses else "_" for name, final in zip("hc", finals, strict=False)]
+    if len(names) == 1 or set(names) == {"_"}:
+        return [*c.unpack(call, [y, names[0]])]
     steps, pair = c.unpack(call, [y, "state"])
-    return [steps, *c.unpack(pair, finals)]
+    return [steps, *c.unpack(pair, names)]
