@@ -3,8 +3,8 @@ import random
 
 import numpy as np
 import pytest
-from building import Generated, Net, anonymous
 import torch
+from building import Generated, Net, anonymous
 from torch import nn
 
 
@@ -170,3 +170,25 @@ def test_dims_with_one_name_must_agree_when_the_code_relies_on_it(tmp_path):
     module = Generated(net.model(filled, net.op(None, "Tanh", a)), tmp_path).module
     with pytest.raises(AssertionError):
         module(torch.ones(2, 4), torch.ones(5, 3))
+
+
+@pytest.mark.parametrize("skip", [False, True])
+def test_a_model_that_is_a_sequence_keeps_its_numbered_keys(skip, tmp_path):
+    net = Net()
+    x = first = net.linear("/0", "0", net.input("x", "batch", 4))
+    x = net.op("", "Sin", x) if skip else x
+    for index in range(1, 6):
+        x = block(net, x, f"/{index}", str(index))
+    generated = Generated(net.model(net.op("", "Add", x, first) if skip else x), tmp_path)
+    assert generated.keys == set(net.weights)
+    assert isinstance(generated.module, nn.ModuleList if skip else nn.Sequential)
+
+
+def test_valid_names_stay_and_those_of_nn_module_do_not(tmp_path):
+    net = Net()
+    x = net.input("_x__1", "batch", 4)
+    for name in ["_conv_stem", *(name for name in dir(nn.Module()) if not name.startswith("__"))]:
+        x = net.op("", "Tanh", net.linear(f"/{name}", name, x))
+    generated = Generated(net.model(x), tmp_path)
+    assert generated.keys & set(net.weights) == {"_conv_stem.weight", "_conv_stem.bias"}
+    assert generated.module(_x__1=torch.ones(1, 4)).shape == (1, 4)

@@ -75,7 +75,7 @@ def _path(definition: ClassDef) -> tuple[str, ...]:
 
 def _words(member: Member) -> tuple[str, ...]:
     words: list[str] = []
-    for name in member.path:
+    for name in (part or "layers" for part in member.path):
         if name.isdigit() and words:
             words[-1] = singular(words[-1]) if len(words[-1]) > 2 else "block"
             words[-1] = "block" if words[-1] == "stage" and member.path[0][-1].isdigit() else words[-1]

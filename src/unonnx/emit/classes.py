@@ -102,10 +102,10 @@ class _Classes:
     def _fields(self, module: Member) -> Iterator[Field]:
         lists: dict[str | int, list[Member]] = {}
         for member in self._held(module):
-            lists.setdefault(self.layout.access(member)[1][0], []).append(member)
+            lists.setdefault(next(iter(self.layout.access(member)[1]), ""), []).append(member)
         for name, members in lists.items():
             first = members[0]
-            if len(self.layout.access(first)[1]) == 1:
+            if len(self.layout.access(first)[1]) < 2:
                 yield Field(str(name), self._construct(first), first, first.is_list)
             else:
                 yield Field(str(name), self._list("list", list(map(self._construct, members))), first, True)

@@ -24,9 +24,9 @@ class Language(ABC):
     # sequence, and a statement cannot both declare and reassign.
     is_static: bool
 
-    def member_name(self, identifier: str) -> str:
-        """A member's identifier in the style of the language."""
-        return identifier
+    @abstractmethod
+    def name_for(self, text: str, fallback: str) -> str:
+        """An identifier for a member or an input, as close to the model's text as the language allows."""
 
     def check(self, value: Value) -> None:  # noqa: B027
         """Raise UnsupportedError for a value that no variable can hold."""

@@ -23,7 +23,7 @@ def table_size(table: Value, indices: Value, axis: int) -> Shape:
 
 def may_count_from_end(c: Context, table: Value, indices: Value) -> bool:
     """ONNX counts negative indices from the end. What was an nn.Embedding has never seen one."""
-    was_embedding = table.name.endswith(".weight") and bool(c.node.scope or c.module.path)
+    was_embedding = table.name.endswith(".weight") and c.unit.model.is_from_torch
     return not (was_embedding and indices.data is None) and not is_non_negative(indices)
 
 

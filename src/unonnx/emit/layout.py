@@ -6,11 +6,11 @@ from collections.abc import Hashable
 from itertools import groupby
 
 from unonnx.emit.code import Expr, attribute, fingerprint, name
-from unonnx.emit.identifiers import Namespace, identifier
+from unonnx.emit.identifiers import Namespace
 from unonnx.emit.language import Language
 from unonnx.emit.program import ClassDef
 from unonnx.structure.outline import is_index
-from unonnx.structure.tree import Member
+from unonnx.structure.tree import OWN_ITEMS, Member
 
 SELF = name("self")
 Access = tuple[str | int, ...]  # a name, then positions in lists
@@ -38,9 +38,11 @@ class Layout:
                 owner = owner.parent
             assert owner is not None
             # Names that are valid as they stand go first, so that they stay the checkpoint's.
-            for child in sorted(owner.children.values(), key=lambda m: identifier(m.name) != m.name):
+            for child in sorted(
+                owner.children.values(), key=lambda m: self.language.name_for(m.name, "layer") != m.name
+            ):
                 if child not in self._access:
-                    self._lay_out(owner, child, child.name)
+                    self._lay_out(owner, child, child.name or "layers")
             if member not in self._access:  # an item that came after its list was laid out
                 assert member.parent is not None
                 self._access[member] = (owner, (*self.access(member.parent)[1], int(member.name)))
@@ -49,6 +51,8 @@ class Layout:
     def _lay_out(self, owner: Member, member: Member, text: str) -> None:
         if owner.layer is not None:
             self._access[member] = (owner, (member.name,))
+        elif self._is_whole_model(member):
+            self._access[member] = (owner, ())
         elif not (member.is_list and self.language.is_static):
             self._access[member] = (owner, (self._claim(owner, text),))
         else:
@@ -64,8 +68,15 @@ class Layout:
                     field = self._claim(owner, label)
                     self._access |= {item: (owner, (field, index)) for index, item in enumerate(run)}
 
+    def _is_whole_model(self, member: Member) -> bool:
+        """Whether the model's class can derive from this list, so that keys begin with a number."""
+        if member.name != OWN_ITEMS or not member.is_list or self.language.is_static or member.parent is None:
+            return False
+        others = (other for other in member.parent.children.values() if other is not member)
+        return all(other.weight or other.is_empty for other in others) and not self.items(member)[0].weight
+
     def _claim(self, owner: Member, text: str) -> str:
-        return self.namespace(owner).claim(self.language.member_name(identifier(text, "layer")))
+        return self.namespace(owner).claim(self.language.name_for(text, "layer"))
 
     def _type(self, member: Member) -> Hashable:
         if member.layer is not None:

@@ -6,7 +6,6 @@ from unonnx.emit import roles
 from unonnx.emit.code import Block, Expr, Var, blocks, statements, stmt, substitute
 from unonnx.emit.context import Context, Unit
 from unonnx.emit.guards import size_guards
-from unonnx.emit.identifiers import identifier
 from unonnx.emit.polish import coalesce_copies, inline_single_uses, remove_unused, split_assignments
 from unonnx.emit.program import Method
 from unonnx.emit.rolling import roll
@@ -59,7 +58,7 @@ def _bind_inputs(c: Context, function: Function) -> None:
     inputs = function.inputs if c.is_root else sorted(function.inputs, key=lambda value: value is not main)
     for value in inputs:
         if c.is_root:
-            variable = c.variable(value, identifier(value.name, "input"))
+            variable = c.variable(value, c.language.name_for(value.name, "input"))
         elif value in c.unit.tree.counters:
             variable = c.variable(value)
         else:

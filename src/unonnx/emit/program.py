@@ -36,7 +36,7 @@ class Field:
     members(text: "list", "sequential" or "weights"; run(count, item)...), where None is a gap
     """
 
-    name: str
+    name: str  # empty for a list from which the class derives
     value: Expr
     member: Member  # for a list, its first item
     is_list: bool = False

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from itertools import pairwise
 
-from unonnx.emit.code import Block, Stmt, assign, blocks, fingerprint
+from unonnx.emit.code import Block, Stmt, assign, blocks, fingerprint, name
 from unonnx.emit.context import Context
+from unonnx.emit.layout import SELF
 from unonnx.emit.polish import count_reads
 from unonnx.structure.tree import Member
 
@@ -34,7 +35,8 @@ def _chain(c: Context, body: Block, member: Member) -> None:
         links = [(before.targets[0], after.values[0].parts[1]) for before, after in pairwise(run)]
         if all(result is argument and reads[result] == 1 for result, argument in links):
             member.is_sequential = True
-            whole = layout.reference(c.module, member)(run[0].values[0].parts[1])
+            modules = layout.reference(c.module, member)
+            whole = (name("super")().forward if modules is SELF else modules)(run[0].values[0].parts[1])
             block[start : start + len(run)] = [assign(run[-1].targets[0], whole)]
             return
 

@@ -200,6 +200,7 @@ class Model:
     opsets: dict[str, int] = field(default_factory=dict)
     source_name: str = "model.onnx"
     class_names: dict[Scope, str] = field(default_factory=dict)  # where the exporter kept them
+    is_from_torch: bool = False  # the scopes are the paths of PyTorch modules
     notes: list[str] = field(default_factory=list)  # for the report: what was lost or changed
     symbols: set[str] = field(default_factory=set)  # every dim name that is taken
     _fresh_count: int = 0

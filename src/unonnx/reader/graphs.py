@@ -16,6 +16,7 @@ from unonnx import limits
 from unonnx.errors import ShapeError, UnonnxError, UnsupportedError
 from unonnx.ir.dims import Dim, symbol
 from unonnx.ir.graph import Graph, Model, Node, Scope, Value
+from unonnx.ir.paths import named_path
 from unonnx.ir.signatures import qualified
 from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType, TensorType
@@ -299,7 +300,7 @@ class GraphReader:
 
     def _constant(self, data: Data, name: str, *, initializer: bool = False) -> Value:
         is_named = bool(_WEIGHT_NAME.search(name) or (initializer and not _CONSTANT_NAME.search(name)))
-        weight_like = data.size > 1 or (is_named and data.size == 1 and bool(data.shape))
+        weight_like = data.size > 1 or (is_named and data.size == 1 and (bool(data.shape) or _is_key(name)))
         return Value.constant(data, name, trainable=self.from_file and data.dtype.is_float and weight_like)
 
 
@@ -319,3 +320,9 @@ def _wraps_an_operator(function: FunctionProto) -> bool:
     if function.domain.startswith("pkg.onnxscript") or function.name.lstrip("_").startswith("aten_"):
         return True
     return sum(node.op_type != "Constant" for node in function.node) <= 1
+
+
+def _is_key(name: str) -> bool:
+    """Whether a scalar is named like an attribute of a module, as a learned temperature is."""
+    path = named_path(name)
+    return len(path) > 1 and path[-1].isidentifier() and not path[-1].startswith(("eps", "tmp"))

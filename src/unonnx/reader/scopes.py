@@ -30,7 +30,8 @@ def scope_of(node: NodeProto, class_names: dict[Scope, str]) -> Scope:
     name = node.name
     if node.domain == "com.microsoft" and node.output and isinstance(name, str) and "/" not in name:
         name = node.output[0]  # an optimizer's node takes over the output of the last one that it replaces
-    return _scope_in_name(name.rpartition("/")[0]) if isinstance(name, str) else ()
+    # TensorFlow Lite joins the names of the operators that it fused with semicolons.
+    return _scope_in_name(name.partition(";")[0].rpartition("/")[0]) if isinstance(name, str) else ()
 
 
 def _text_list(text: str) -> list[str]:
@@ -54,6 +55,8 @@ def _scope_in_name(folder: str) -> Scope:
 def settle_scopes(model: Model) -> None:
     """Correct the scopes against the names of the weights, which are the checkpoint's keys."""
     nodes = [node for node in model.graph.walk() if node.scope]
+    model.is_from_torch = () in model.class_names
+    model.is_from_torch |= any(node.name.startswith("/") for node in nodes)
     _shorten_branch_prefixes(nodes)
     owners = [
         (node, path[:-1])

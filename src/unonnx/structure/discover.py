@@ -21,7 +21,7 @@ def discover(model: Model) -> None:
     weighted = [node for node in model.graph.walk() if weights_of(node)]
     # Keys, and the scopes of torch's exporters, are the author's structure, which is never redone.
     has_keys = 3 * sum(bool(key_of(node)) for node in weighted) >= len(weighted) > 0
-    from_torch = bool(model.class_names) or any(node.name.startswith("/") and node.scope for node in weighted)
+    from_torch = model.is_from_torch or bool(model.class_names)
     if not (has_keys or from_torch):
         normalize_scopes(model)
     finder = _Finder(model)

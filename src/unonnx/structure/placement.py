@@ -12,7 +12,7 @@ import numpy as np
 from unonnx.ir.graph import Model, Node, Scope, Value
 from unonnx.ir.paths import common_scope, is_within, named_path
 from unonnx.ir.signatures import LINEAR
-from unonnx.structure.tree import Layer, Member, Needs, Stored, Tree
+from unonnx.structure.tree import Layer, Member, Needs, Stored, Tree, from_root
 
 Probe = Callable[[Node, bool], Needs | None]  # the flag allows layers
 
@@ -89,7 +89,7 @@ def _needs(node: Node, probe: Probe, flat: bool) -> Needs:
     if needs.layer is not None and node.scope and not flat:
         # The author's own layer, with its own names for the weights, keeps those keys.
         for key, stored in needs.layer.weights.items():
-            path = named_path(stored.source.name) if stored.source and stored.is_unchanged else ()
+            path = from_root(named_path(stored.source.name)) if stored.source and stored.is_unchanged else ()
             if path[:-1] == node.scope and path[-1] != key and not {"weight", "bias"} & {path[-1]}:
                 return probe(node, False) or needs
     return needs
@@ -161,7 +161,7 @@ class _Placer:
         """The path in a weight's name. In a flat model all but its last `kept` parts are one."""
         path = named_path(weight.name)
         if not self.flat or len(path) <= kept + 1:
-            return path
+            return path if self.flat or len(path) < 2 else from_root(path)
         return ("_".join(path[: len(path) - kept]), *path[len(path) - kept :])
 
     def _is_free(self, path: Scope) -> bool:
@@ -216,7 +216,7 @@ def _report_losses(model: Model, tree: Tree, folded: list[Node]) -> None:
         member
         for member in tree.root.walk()
         if (stored := member.weight) and stored.trainable and stored.source
-        if len(path := named_path(stored.source.name)) > 1 and path != member.path
+        if (owner := named_path(stored.source.name)[:-1]) and from_root(owner) != member.path[:-1]
     ]
     if renamed:
         source = renamed[0].weight and renamed[0].weight.source

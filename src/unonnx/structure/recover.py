@@ -8,7 +8,7 @@ from unonnx.structure.host import find_host_values, localize_sizes
 from unonnx.structure.moves import hoist_shared, nest, unshare
 from unonnx.structure.outline import outline
 from unonnx.structure.placement import Probe, place
-from unonnx.structure.tree import Tree
+from unonnx.structure.tree import Tree, from_root
 
 
 def recover(model: Model, tree: Tree, probe: Probe, *, flat: bool) -> None:
@@ -17,6 +17,9 @@ def recover(model: Model, tree: Tree, probe: Probe, *, flat: bool) -> None:
             node.scope = ()
     else:
         discover(model)
+        for node in model.graph.walk():
+            node.scope = from_root(node.scope)
+        model.class_names = {from_root(scope): name for scope, name in model.class_names.items()}
         unshare(model.graph)
     localize_sizes(model)
     tree.host, tree.counters = find_host_values(model)

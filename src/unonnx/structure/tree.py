@@ -13,6 +13,13 @@ from typing import Any
 from unonnx.ir.graph import Graph, Node, Scope, Value
 from unonnx.ir.tensor import Data
 
+# The name of the list that holds the layers of a model which is itself a list, like an nn.Sequential.
+OWN_ITEMS = ""
+
+
+def from_root(path: Scope) -> Scope:
+    return (OWN_ITEMS, *path) if path and path[0].isdigit() else path
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Stored:

@@ -10,11 +10,22 @@ from unonnx.passes.facts import RESHAPING, made_by, only_from
 from unonnx.passes.fuse.parameters import after_layer, as_parameter, stored
 from unonnx.passes.match import FUSE
 
+_TURNED = (
+    "Some linear weights are [in, out] under their checkpoint keys, and PyTorch's layer holds [out, in]. "
+    "Transpose them if you load the original checkpoint into PyTorch code."
+)
+
 
 def _is_weight(value: Value) -> bool:
     turned = made_by(value, "Transpose")
     source = turned.operands[0] if turned else value
     return source.data is not None and source.dtype.is_float and len(source.data.shape) == 2
+
+
+def _turned(b: Builder, weight: Value) -> Value:
+    if weight.data is not None and weight.name.endswith(".weight") and _TURNED not in b.model.notes:
+        b.model.notes.append(_TURNED)
+    return b.Transpose(weight, perm=[1, 0])
 
 
 @FUSE.on("MatMul")
@@ -23,7 +34,7 @@ def from_matmul(b: Builder, node: Node) -> Replacement:
     x, weight = node.operands
     if not _is_weight(weight) or x.data is not None:
         return None
-    return b.op(LINEAR, x, b.Transpose(weight, perm=[1, 0]))
+    return b.op(LINEAR, x, _turned(b, weight))
 
 
 @FUSE.on("Gemm")
@@ -33,7 +44,7 @@ def from_gemm(b: Builder, node: Node) -> Replacement:
         return None
     if bias is not None and node.attribute("beta") != 1:
         return None
-    y = b.op(LINEAR, x, weight if node.attribute("transB") else b.Transpose(weight, perm=[1, 0]))
+    y = b.op(LINEAR, x, weight if node.attribute("transB") else _turned(b, weight))
     return y if bias is None else b.Add(y, bias)
 
 

@@ -23,7 +23,7 @@ from unonnx.emit.code import (
     subtrees,
 )
 from unonnx.emit.context import Context
-from unonnx.emit.identifiers import snake_case
+from unonnx.emit.identifiers import identifier, snake_case
 from unonnx.emit.language import Language, ModuleRange
 from unonnx.emit.layout import SELF
 from unonnx.emit.spelling import Scalar, Tensor
@@ -53,8 +53,8 @@ class Rust(Language):
     reserved_members = frozenset([*_KEYWORDS.split(), *_DERIVED.split()])
     is_static = True
 
-    def member_name(self, identifier: str) -> str:
-        return snake_case(identifier)
+    def name_for(self, text: str, fallback: str) -> str:
+        return snake_case(identifier(text, fallback))
 
     def check(self, value: Value) -> None:
         if not is_untyped(value):

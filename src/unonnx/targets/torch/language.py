@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -24,7 +25,9 @@ from unonnx.emit.code import (
     unary,
 )
 from unonnx.emit.context import Context
+from unonnx.emit.identifiers import identifier
 from unonnx.emit.language import Language, ModuleRange
+from unonnx.emit.layout import SELF
 from unonnx.emit.spelling import Scalar, Tensor
 from unonnx.ir.graph import Node, Value
 from unonnx.ir.types import DType, TensorType
@@ -42,6 +45,10 @@ _MODULE_ATTRIBUTES = """forward training train eval to cpu cuda xpu ipu mtia typ
     register_forward_pre_hook register_backward_hook register_full_backward_hook register_state_dict_pre_hook
     register_full_backward_pre_hook register_state_dict_post_hook register_load_state_dict_pre_hook
     register_load_state_dict_post_hook"""
+_MODULE_INTERNAL = re.compile(
+    r"_(apply|buffers|modules|parameters|version|slow_forward|named_members|non_persistent_buffers_set|get_\w+"
+    r"|\w*(hook|state_dict|call_impl|data_parallel)\w*)"
+)
 _LONGEST_LITERAL = 4  # elements
 _PLAIN = (DType.BOOL, DType.INT8, DType.INT16, DType.INT32, DType.INT64, DType.UINT8)
 
@@ -53,6 +60,12 @@ class Python(Language):
 
     def admit(self, node: Node) -> None:
         dtypes.admit(node)
+
+    def name_for(self, text: str, fallback: str) -> str:
+        is_valid = re.fullmatch(r"_?[A-Za-z][A-Za-z0-9_]{0,99}", text) and not _MODULE_INTERNAL.fullmatch(
+            text
+        )
+        return text if is_valid else identifier(text, fallback)
 
     def inlines(self, constant: Value) -> bool:
         assert constant.data is not None
@@ -137,7 +150,9 @@ class Python(Language):
     ) -> Stmt:
         targets = [*(found.item for found in modules), *(item for item, _ in lists)]
         sources: list[Expr] = [
-            found.modules if found.is_whole else found.modules[unless(0, found.start) : found.start + count]
+            found.modules
+            if found.is_whole
+            else _sliceable(found.modules)[unless(0, found.start) : found.start + count]
             for found in modules
         ]
         sources += [held for _, held in lists]
@@ -155,3 +170,8 @@ class Python(Language):
 
     def list_item(self, source: Var, position: int) -> Expr:
         return source[position]
+
+
+def _sliceable(modules: Expr) -> Expr:
+    """A slice of the model itself would be made by the model's constructor."""
+    return name("list")(modules) if modules is SELF else modules

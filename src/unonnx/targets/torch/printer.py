@@ -47,16 +47,25 @@ class PythonPrinter(Printer):
 
     def class_lines(self, definition: ClassDef, docstring: list[str]) -> list[str]:
         lines: list[str] = []
+        inherited = next(
+            (self.text(field.value) for field in definition.fields if not field.name), "nn.Module()"
+        )
+        base, _, items = inherited.partition("(")
         if definition.fields or definition.arguments:
             arguments = "".join(f", {n}: {self._declaration(a)}" for n, a in definition.arguments.items())
             self._in_constructor = True
             body = [f"self.{name} = {name}" for name in definition.kept]
-            body += [f"self.{field.name} = {self.text(field.value)}" for field in definition.fields]
+            body += [
+                f"self.{field.name} = {self.text(field.value)}" for field in definition.fields if field.name
+            ]
             self._in_constructor = False
-            lines += [f"def __init__(self{arguments}) -> None:", *_indented(["super().__init__()", *body])]
+            lines += [
+                f"def __init__(self{arguments}) -> None:",
+                *_indented([f"super().__init__({items}", *body]),
+            ]
         for method in definition.methods:
             lines += self._method_lines(method, docstring)
-        return [f"class {definition.name}(nn.Module):", *_indented(lines)]
+        return [f"class {definition.name}({base}):", *_indented(lines)]
 
     def _declaration(self, argument: ConstructorArgument) -> str:
         types = " | ".join(sorted(dict.fromkeys(map(_literal_type, argument.values)), key=len))
