@@ -67,6 +67,29 @@ def _zeros(b: Builder, shape: Value, dtype: DType) -> Value:
     return b.ConstantOfShape(shape, value=Data.of([0], dtype))
 
 
+@decompose("ScatterElements", "ScatterND")
+def scatter_mean(b: Builder, node: Node) -> Replacement:
+    if node.attribute("reduction") != "mean":
+        return None
+    dtype, indices = node.output.dtype, node.operands[1]
+    wide = dtype if dtype.numpy.itemsize == 8 else DType.FLOAT32 if dtype.is_float else DType.INT64
+    x, updates = (b.Cast(node.operands[position], to=int(wide)) for position in (0, 2))
+
+    def total(first: Value, others: Value) -> Value:
+        return b.copy(node, first, indices, others, reduction="add")
+
+    counts = total(*(b.ConstantOfShape(b.Shape(v), value=Data.of([1], wide)) for v in (x, updates)))
+    if dtype.is_float:
+        return b.Cast(b.Div(total(x, updates), counts), to=int(dtype))
+    # Quotients and remainders are summed apart, so that no sum overflows. The result is rounded down.
+    gather = node.op.replace("Scatter", "Gather")
+    shares = b.op(gather, counts, indices, axis=node.attribute("axis"))
+    quotients, rests = b.Div(x, counts), b.Mod(x, counts, fmod=1)
+    quotients = total(quotients, b.Div(updates, shares))
+    rests = total(rests, b.Mod(updates, shares, fmod=1))
+    return b.Cast(b.Add(quotients, b.Div(b.Sub(rests, b.Mod(rests, counts)), counts)), to=int(dtype))
+
+
 @decompose("MaxUnpool")
 def max_unpool(b: Builder, node: Node) -> Replacement:
     x, indices = node.operands[:2]

@@ -3,6 +3,7 @@ pub struct Stretch {
     dim: usize,
     from: usize,
     to: usize,
+    #[allow(dead_code)] // a crop to the nearest pixels has no use for it
     scale: f32,
 }
 

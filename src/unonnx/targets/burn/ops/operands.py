@@ -19,6 +19,7 @@ from unonnx.ir import dims
 from unonnx.ir.dims import Dim
 from unonnx.ir.graph import Node, Value
 from unonnx.ir.types import DType
+from unonnx.passes import facts
 from unonnx.passes.builder import Builder, Replacement
 from unonnx.targets.burn.syntax import generic, ops, option_of, rank_of, ref, with_rank
 
@@ -95,9 +96,11 @@ def refuse_types(x: Tensor, dtypes: Iterable[DType]) -> None:
 
 def computed_as(b: Builder, node: Node, carriers: Mapping[DType, DType]) -> Replacement:
     """The same node between casts, for dtypes that Burn lacks or rounds too often in."""
-    if not any(value.dtype in carriers for value in node.operands):
+    data = node.inputs[: 1 if node.op in facts.REDUCING else None]  # axes stay integers
+    if not any(value and value.dtype in carriers for value in data):
         return None
-    inputs = [b.Cast(v, to=int(carriers[v.dtype])) if v and v.dtype in carriers else v for v in node.inputs]
+    inputs = [b.Cast(v, to=int(carriers[v.dtype])) if v and v.dtype in carriers else v for v in data]
+    inputs += node.inputs[len(data) :]
     results = b.multi(node.op, len(node.outputs), *inputs, **node.attributes)
     return [
         new if new.dtype == old.dtype else b.Cast(new, to=int(old.dtype))
