@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
-
 from support import assert_same, run_ort
+
 from unonnx import backend
 
 DATA_FORMS = ("static", "dynamic", "rankless")

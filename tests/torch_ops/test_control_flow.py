@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
+from support import assert_matches_ort, assert_same, floats, parse
 
 import unonnx
-from support import assert_matches_ort, assert_same, floats, parse
 from unonnx import backend
 
 YES, NO = np.array(True), np.array(False)
@@ -152,7 +152,8 @@ def test_branches_of_different_ranks():
 
 @pytest.mark.parametrize("position", [-3, -1, 0, 2])
 def test_sequences_are_values(position):
-    model = parse("""g (float[N,2] x, float[1,2] extra, int64 at) => (longer, shorter, item, count, joined, stacked) {
+    model = parse("""g (float[N,2] x, float[1,2] extra, int64 at)
+        => (longer, shorter, item, count, joined, stacked) {
         items = SplitToSequence (x)
         longer = SequenceInsert (items, extra, at)
         shorter = SequenceErase (items, at)

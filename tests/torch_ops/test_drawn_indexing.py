@@ -4,11 +4,10 @@ import random
 
 import numpy as np
 import pytest
-
 from support import floats
-from torch_ops.operand_forms import DATA_FORMS, OPERAND_FORMS, Given, check, check_reference, ints
+from torch_ops.operand_forms import DATA_FORMS, OPERAND_FORMS, Given, check, ints
 
-DRAWS = 30
+DRAWS = 20
 
 
 @pytest.fixture

@@ -6,9 +6,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-
-import unonnx
-from support import floats
+from support import assert_matches_ort, floats, parse
 from torch_ops.operand_forms import (
     DATA_FORMS,
     OPERAND_FORMS,
@@ -20,6 +18,8 @@ from torch_ops.operand_forms import (
     one_node,
     run_torch,
 )
+
+import unonnx
 
 ODD = np.array([np.nan, -np.inf, -2.5, -0.0, 0.5, 3, np.inf], np.float32)
 data_forms = pytest.mark.parametrize("form", DATA_FORMS)
@@ -184,6 +184,8 @@ def test_padding_that_torch_lacks():
     x = np.float32([[1, 2, 3]])
     check_reference("Pad", x, constant([0, 7, 0, 5]), mode="wrap")
     check("Pad", x, constant([0, -4, 0, 2]), constant(9, np.float32), want=[np.float32([[9]])])
+    empty = Given(floats(2, 0, 3), "dynamic")
+    check("Pad", empty, constant([0, 0, 1, 0, 0, 1]), mode="edge", want=[floats(2, 0, 5)])
     check("Pad", ints(1), constant([1, 0]), constant(2**53 + 1), want=[ints(2**53 + 1, 1)])
 
 
@@ -245,7 +247,7 @@ def test_distributions(op, attributes, dtype, mean, deviation):
         ("Gather", [-1], {"axis": 1}, "in0[:, -1]"),
         ("Reshape", [[0, -1]], {}, "in0.flatten(1)"),
         ("ReduceSum", [[-1]], {}, "in0.sum(-1, keepdim=True)"),
-        ("Pad", [[0, 0, 1, 0, 0, 2]], {"mode": "reflect"}, 'F.pad(in0, (1, 2), mode="reflect")'),
+        ("Pad", [[0, 1, 1, 0, 0, 2]], {"mode": "reflect"}, 'F.pad(in0, (1, 2, 1, 0), mode="reflect")'),
     ],
 )
 def test_common_forms_are_one_call(tmp_path, op, operands, attributes, text):
@@ -253,3 +255,94 @@ def test_common_forms_are_one_call(tmp_path, op, operands, attributes, text):
     unonnx.convert(model, tmp_path / "out")
     assert f"return {text}\n" in (tmp_path / "out/model.py").read_text()
     assert not (tmp_path / "out/ops.py").exists()
+
+
+@pytest.mark.parametrize(
+    ("body", "text", "is_written"),
+    [
+        ("a = Abs (x) r = Sqrt (a) y = Reciprocal (r)", "torch.rsqrt(", True),
+        ("r = Round (x) e = Equal (x, r) y = Not (e)", " != ", True),
+        (
+            "n = Neg (x) a = Unsqueeze (x, one) b = Unsqueeze (n, one) y = Concat <axis = -2> (a, b)",
+            "stack",
+            True,
+        ),
+        (
+            "n = Neg (x) a = Unsqueeze (x, one) b = Unsqueeze (n, one) y = Concat <axis = -1> (a, b)",
+            "stack",
+            False,
+        ),
+        ("a, b = Split <axis = 1> (x, parts) y = Concat <axis = -1> (b, a)", "x.roll(-1, dims=-1)", True),
+        ("a, b = Split <axis = 1, num_outputs = 2> (x) y = Concat <axis = 0> (b, a)", "roll", False),
+        ("m = Less (x, half) f = NonZero (m) i = Transpose (f) y = GatherND (x, i)", "x[x < 0.5]", True),
+        (
+            "p = Slice (x, one, end, one) m = Less (p, half) f = NonZero (m) "
+            "i = Transpose (f) y = GatherND (x, i)",
+            "nonzero",
+            True,
+        ),
+        (
+            "i = Cast <to = 7> (x) j = Clip (i, zero, two) y = GatherElements <axis = 1> (x, j)",
+            "from_end",
+            False,
+        ),
+        (
+            "i = Cast <to = 7> (x) j = Clip (i, zero, minus) y = GatherElements <axis = 1> (x, j)",
+            "from_end",
+            True,
+        ),
+        ("m = Less (x, half) y = Where (m, nothing, half)", "masked_fill(~", True),
+        (
+            "s = Shape (x) n = Gather (s, zero) f = Cast <to = 1> (n) y = Range (nothing, f, unit)",
+            "arange(n",
+            True,
+        ),
+        ("s = Shape (x) e = Expand (half, s) y = ScatterND (e, corner, lone)", "index_put", True),
+    ],
+)
+def test_neighbours_become_one_call_only_where_that_is_exact(tmp_path, body, text, is_written):
+    numbers = {"half": 0.5, "nothing": 0, "unit": 1, "lone": [7]}
+    integers = {
+        "one": [1],
+        "end": [4],
+        "parts": [1, 3],
+        "zero": 0,
+        "two": 2,
+        "minus": -1,
+        "corner": [[0, -1]],
+    }
+    constants = {k: np.float32(v) for k, v in numbers.items()} | {k: np.int64(v) for k, v in integers.items()}
+    model = parse(f"g (float[n,4] x) => (y) {{ {body} }}", **constants)
+    assert_matches_ort(model, {"x": floats(3, 4)})
+    unonnx.convert(model, tmp_path / "out")
+    assert (text in (tmp_path / "out/model.py").read_text()) == is_written
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes"),
+    [
+        ("Pad", [constant([0, 1, 1, 0, 0, 2, -1, 0])], {"mode": "wrap"}),
+        ("Pad", [constant([0, 1, 1, 0, 0, 2, -1, 0]), np.float32(2)], {}),
+        ("Slice", [constant([-9]), constant([-99]), constant([1]), constant([-1])], {}),
+        ("Split", [], {"axis": 1, "num_outputs": 2, "outputs": 2}),
+        ("ReduceMax", [constant([1])], {}),
+        ("ReduceProd", [constant([1, 2])], {}),
+        ("LogSoftmax", [], {}),
+        ("CumSum", [constant(1)], {"exclusive": 1}),
+        ("TopK", [constant([2])], {"outputs": 2}),
+        ("GatherND", [ints(0, -1)[:, None]], {"batch_dims": 1}),
+        ("ScatterND", [ints(0, 0)[:, None], floats(2, 4, 2, 2)], {"reduction": "max"}),
+        ("TensorScatter", [floats(2, 4, 1, 2), ints(0, 1)], {"opset": 24}),
+        ("ReverseSequence", [ints(1, 2, 2, 1)], {}),
+        ("DepthToSpace", [], {"blocksize": 2}),
+    ],
+)
+def test_helpers_trace_and_differentiate(op, operands, attributes):
+    model, feed = one_node(op, Given(floats(2, 4, 2, 2), "dynamic"), *operands, **attributes)
+    module, inputs = unonnx.to_torch(model), [torch.tensor(array) for array in feed.values()]
+    torch.testing.assert_close(
+        torch.compile(module, fullgraph=True, backend="eager")(*inputs), module(*inputs)
+    )
+    module(*(x.to("meta") for x in inputs))
+    x, *others = (x.double() if x.is_floating_point() else x for x in inputs)
+    assert torch.autograd.gradcheck(lambda x: module(x, *others), x.requires_grad_(), fast_mode=True)

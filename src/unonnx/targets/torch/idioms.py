@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from unonnx.emit.code import Code, Expr, Var, expr, setting
@@ -16,7 +17,7 @@ from unonnx.targets.torch.syntax import fixed_dtype, torch
 
 ALL = slice(None)
 _HALVES = (DType.FLOAT16, DType.BFLOAT16)
-_NEARBY = 32  # statements
+_NEARBY = 128  # statements
 
 
 def size_of(c: Context, x: Tensor, axis: Any) -> Any:
@@ -43,6 +44,11 @@ def subscript(x: Expr, keys: Mapping[int, Code], rank: int | None) -> Expr:
     return x[tuple(front or [..., *back])]
 
 
+def last_as_negative(x: Tensor, axis: int) -> int:
+    """As people write it: -1 for the last of several axes."""
+    return -1 if x.type.shape and axis == x.type.rank - 1 > 1 else axis
+
+
 def rank_of(x: Tensor) -> int | None:
     return None if x.type.shape is None else len(x.type.shape)
 
@@ -55,6 +61,11 @@ def varying(hint: str, item: Any) -> Any:
 def constants(items: Any) -> list[int] | None:
     """A host list, if all of it is known now."""
     return items if isinstance(items, list) and all(isinstance(item, int) for item in items) else None
+
+
+def is_zero(number: Any) -> bool:
+    """Whether `torch.zeros` gives this number, which -0.0 is not."""
+    return not isinstance(number, Expr) and number == 0 and math.copysign(1, number) > 0
 
 
 def kept_dtype(x: Tensor) -> Expr | None:
@@ -82,21 +93,37 @@ def definition(c: Context, x: Expr) -> Expr | None:
     return None
 
 
-def called(c: Context, x: Expr, method: str) -> list[Expr] | None:
-    """The owner and the arguments, if `x` is the result of `owner.method(arguments)`."""
+def called(c: Context, x: Expr, method: str, module: Expr | None = None) -> list[Expr] | None:
+    """The owner and the arguments, if `x` is the result of a tensor's method or of `module`'s function."""
     tree = definition(c, x)
     if tree is None or tree.form != "call":
         return None
     function, *arguments = tree.parts
-    return (
-        [function.parts[0], *arguments] if (function.form, function.text) == ("attribute", method) else None
+    if (function.form, function.text) != ("attribute", method):
+        return None
+    owner = function.parts[0]
+    return [owner, *arguments] if (owner if owner.form == "name" else None) is module else None
+
+
+def unpacked_from(c: Context, items: Sequence[Expr]) -> Expr | None:
+    """The expression that was just unpacked into exactly these variables."""
+    variables = [expr(item) for item in items]
+    found = (
+        s.values[0] for s in reversed(c.body[-_NEARBY:]) if s.form == "unpack" and s.targets == variables
     )
+    return next(found, None)
+
+
+def untransposed(c: Context, x: Expr) -> Expr | None:
+    """`matrix`, if `x` is `matrix.T`."""
+    tree = definition(c, x)
+    return tree.parts[0] if tree is not None and (tree.form, tree.text) == ("attribute", "T") else None
 
 
 def host_number(c: Context, value: Value) -> Expr | None:
     """The Python number that a tensor of rank 0 was made from."""
-    made = None if c.is_scalar(value) else called(c, c.tensor(value), "full")
-    if made is None or made[0] is not torch or made[1].form != "tuple" or made[1].parts:
+    made = None if c.is_scalar(value) else called(c, c.tensor(value), "full", torch)
+    if made is None or made[1].form != "tuple" or made[1].parts:
         return None
     return made[2]
 

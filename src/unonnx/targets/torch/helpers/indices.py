@@ -87,7 +87,8 @@ def unique_slices(x: Tensor, dim: int | None = None, in_order_seen: bool = False
     """The distinct slices, where each first occurs, which of them each slice is, and their counts."""
     if dim is None:
         x, dim = x.flatten(), 0
-    inverse, counts = x.detach().unique(True, True, True, dim if x.ndim > 1 else None)[1:]
+    axis = dim if x.ndim > 1 else None
+    _, inverse, counts = torch.unique(x.detach(), return_inverse=True, return_counts=True, dim=axis)
     positions = torch.arange(inverse.shape[0], device=x.device)
     first = torch.zeros_like(counts).scatter_reduce(0, inverse, positions, "amin", include_self=False)
     if in_order_seen:

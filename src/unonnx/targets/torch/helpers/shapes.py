@@ -25,7 +25,9 @@ def insert_axes(x: Tensor, axes: list[int]) -> Tensor:
 
 def broadcast(x: Tensor, shape: list[int]) -> Tensor:
     """Expand, where a 1 in `shape` keeps the size that the axis has."""
-    return x.expand(torch.broadcast_shapes(x.shape, shape))
+    extra = len(shape) - x.ndim
+    sizes = [-1 if size == 1 and axis >= extra else size for axis, size in enumerate(shape)]
+    return x.expand([-1] * -extra + sizes)
 
 
 def split_into(x: Tensor, count: int, dim: int) -> tuple[Tensor, ...]:
@@ -36,7 +38,7 @@ def split_into(x: Tensor, count: int, dim: int) -> tuple[Tensor, ...]:
 
 def pieces(x: Tensor, size: int | list[int], dim: int) -> list[Tensor]:
     """Like `split`, but an empty axis has no piece of a fixed size."""
-    return list(x.split(size, dim)) if x.shape[dim] or isinstance(size, list) else []
+    return list(torch.split(x, size, dim)) if x.shape[dim] or isinstance(size, list) else []
 
 
 def without_item(items: list[Tensor], position: int) -> list[Tensor]:
@@ -77,7 +79,7 @@ def pad_from_inside(x: Tensor, pads: list[int], mode: str, axes: list[int] | Non
 
 def depth_to_space(x: Tensor, block: int) -> Tensor:
     """Like `pixel_shuffle`, for channels that are ordered by their place in the block first."""
-    x = x.unflatten(1, (block, block, x.shape[1] // block**2))
+    x = torch.unflatten(x, 1, (block, block, x.shape[1] // block**2))
     return x.permute(0, 3, 4, 1, 5, 2).flatten(4).flatten(2, 3)
 
 

@@ -13,6 +13,7 @@ from unonnx.ir import dims
 from unonnx.ir.graph import Value
 from unonnx.ir.types import DType
 from unonnx.structure.tree import Stored
+from unonnx.targets.torch.idioms import last_as_negative
 from unonnx.targets.torch.syntax import F, construct, nn, ops, spell, torch, unless
 
 _PLAIN = {
@@ -126,16 +127,12 @@ def prelu(c: Context, x: Tensor, slope: Tensor) -> Expr:
 
 @spell("Softmax")
 def softmax(c: Context, x: Tensor, *, axis: int) -> Expr:
-    return _activate(c, x, F.softmax, "Softmax", dim=_from_back(x, axis))
+    return _activate(c, x, F.softmax, "Softmax", dim=last_as_negative(x, axis))
 
 
 @spell("LogSoftmax")
 def log_softmax(c: Context, x: Tensor, *, axis: int) -> Expr:
-    return ops.log_softmax(x, dim=_from_back(x, axis))
-
-
-def _from_back(x: Tensor, axis: int) -> int:
-    return -1 if x.type.shape and axis == x.type.rank - 1 else axis
+    return ops.log_softmax(x, dim=last_as_negative(x, axis))
 
 
 @spell("Hardmax")

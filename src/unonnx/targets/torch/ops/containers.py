@@ -6,6 +6,7 @@ from unonnx.emit.code import Expr, binary, expr, name
 from unonnx.emit.context import Context
 from unonnx.emit.spelling import Tensor
 from unonnx.ir.graph import Value
+from unonnx.passes.facts import scalar as constant
 from unonnx.targets.torch.idioms import may_be_empty, scalar
 from unonnx.targets.torch.syntax import ops, spell, star, torch, unless
 
@@ -29,6 +30,8 @@ def length(c: Context, items: Tensor) -> Expr:
 def insert(c: Context, items: Tensor, item: Tensor, position: Value | None) -> Expr:
     if position is None:
         return expr([star(items), item])
+    if constant(position) == 0:
+        return expr([item, star(items)])
     at = c.let(scalar(c, position), "position", kind="host")
     return expr([star(items[:at]), item, star(items[at:])])
 

@@ -53,7 +53,8 @@ class PythonLoops(Loops):
         return sources[0] if len(sources) == 1 else name("zip")(*sources, strict=True)
 
     def unstack(self, x: Tensor, axis: int, backwards: bool) -> Expr:
-        return (x.flip(axis) if backwards else x).unbind(*([axis] if axis else []))
+        ordered = x.flip(axis) if backwards else x
+        return ordered.unbind(axis) if axis else ordered
 
     def stack(self, items: Var, item: TensorType, axis: int, backwards: bool) -> Expr:
         return torch.stack(items[::-1] if backwards else items, dim=unless(0, axis))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from unonnx.emit.binding import shortest
-from unonnx.emit.code import Expr, name
+from unonnx.emit.code import Expr, attribute, name
 from unonnx.emit.context import Context
 from unonnx.emit.spelling import HostList, Tensor
 from unonnx.errors import UnsupportedError
@@ -17,7 +17,7 @@ from unonnx.passes.builder import Builder, Replacement
 from unonnx.passes.facts import made_by
 from unonnx.passes.facts import scalar as constant
 from unonnx.passes.facts import sizes as formulas
-from unonnx.targets.torch.idioms import scalar, size_of
+from unonnx.targets.torch.idioms import called, is_zero, scalar, size_of
 from unonnx.targets.torch.syntax import dtype_of, lower, new, number, ops, sizes, spell, spread, torch
 
 
@@ -25,7 +25,7 @@ from unonnx.targets.torch.syntax import dtype_of, lower, new, number, ops, sizes
 def filled(c: Context, shape: HostList, *, value: Data | None) -> Expr:
     dtype = DType.FLOAT32 if value is None else value.dtype
     fill = 0 if value is None else shortest(value.load().item(), dtype)
-    if repr(fill) in ("0", "0.0", "False") or fill == 1:
+    if is_zero(fill) or fill == 1:
         return (torch.ones if fill else torch.zeros)(*spread(shape), **new(c, dtype))
     whole = tuple(sizes(shape)) if isinstance(shape, list) else shape
     return torch.full(whole, number(c, fill, dtype), **new(c, dtype))
@@ -50,7 +50,7 @@ def count(c: Context, start: Value, limit: Value, delta: Value) -> Expr:
 
 def _as_integers(node: Node) -> list[Any] | None:
     """The operands of a range of floats, if all are sizes or whole numbers."""
-    found = []
+    found: list[Value | int] = []
     for value in node.operands:
         cast, known = made_by(value, "Cast"), constant(value)
         if cast and cast.operands[0].dtype == DType.INT64 and formulas(cast.operands[0]):
@@ -80,9 +80,11 @@ def eye(c: Context, x: Tensor, *, k: int) -> Expr:
 def _draw(c: Context, function: str, like: Tensor | None, shape: tuple[int, ...] | None) -> Expr:
     dtype = c.node.output.dtype
     if like is None:
-        return getattr(torch, function)(*spread(list(shape or ())), **new(c, dtype))  # type: ignore[no-any-return]
+        return attribute(torch, function)(*spread(list(shape or ())), **new(c, dtype))
+    if dtype == like.type.dtype and (template := called(c, like, "zeros", torch)):
+        return attribute(torch, function)(*template[1:])
     other = None if dtype == like.type.dtype else dtype_of(c, dtype)
-    return getattr(torch, f"{function}_like")(like, dtype=other)  # type: ignore[no-any-return]
+    return attribute(torch, f"{function}_like")(like, dtype=other)
 
 
 def _stretched(x: Expr, scale: float, offset: float) -> Expr:

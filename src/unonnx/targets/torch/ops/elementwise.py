@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
-from unonnx.emit.code import Expr, attribute, binary, setting, unary
+from unonnx.emit.code import Expr, attribute, binary, expr, setting, unary
 from unonnx.emit.context import Context
 from unonnx.emit.spelling import Operand, Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Value
 from unonnx.ir.types import DType
-from unonnx.targets.torch.idioms import called, definition
+from unonnx.targets.torch.idioms import called, definition, is_zero
 from unonnx.targets.torch.syntax import F, dtype_of, nn, number, spell, torch
 
 _METHODS = {
@@ -26,6 +26,7 @@ _INFIX = {
     "GreaterOrEqual": ">=", "And": "&", "Or": "|", "Xor": "^", "BitwiseAnd": "&", "BitwiseOr": "|",
     "BitwiseXor": "^",
 }  # fmt: skip
+_WIDE, _LARGE = (DType.FLOAT32, DType.FLOAT64, DType.INT64), 2**62  # where a number has an opposite
 
 
 def operand(c: Context, x: Operand) -> Any:
@@ -45,6 +46,8 @@ def method(c: Context, x: Tensor) -> Expr:
 
 @spell(*_INFIX)
 def infix(c: Context, a: Operand, b: Operand) -> Expr:
+    if c.node.op == "Add" and b.number is not None and -_LARGE < b.number < 0 and b.type.dtype in _WIDE:
+        return binary("-", a, operand(c, Operand(-b.number, b.value, is_scalar=True)))
     return binary(_INFIX[c.node.op], operand(c, a), operand(c, b))
 
 
@@ -125,7 +128,7 @@ def power(c: Context, base: Operand, exponent: Operand) -> Expr:
     dtype, other = base.type.dtype, exponent.type.dtype
     if dtype.is_float and (exponent.is_scalar or dtype == other):
         return binary("**", operand(c, base), operand(c, exponent))
-    x = c.tensor(base.value)
+    x: Expr = c.tensor(base.value)
     if dtype.is_integer and isinstance(exponent.number, int) and exponent.number >= 0:
         return x**exponent
     # As a number, torch refuses a negative exponent of an integer.
@@ -140,7 +143,7 @@ def power(c: Context, base: Operand, exponent: Operand) -> Expr:
 @spell("Max", "Min")
 def extreme(c: Context, *values: Operand) -> Expr:
     is_max = c.node.op == "Max"
-    tensors = [x for x in values if not x.is_scalar]
+    tensors: list[Expr] = [x for x in values if not x.is_scalar]
     result: Expr = reduce(torch.maximum if is_max else torch.minimum, tensors)
     for bound in (operand(c, x) for x in values if x.is_scalar):
         result = result.clamp(min=bound) if is_max else result.clamp(max=bound)
@@ -159,7 +162,7 @@ def clip(c: Context, x: Tensor, low: Value | None, high: Value | None) -> Expr:
     first, second = (None if bound is None else _bound(c, bound, x) for bound in (low, high))
     if first is None or second is None:
         return x if first is second else x.clamp(min=_literal(c, first), max=_literal(c, second))
-    if (first.number, second.number) == (0, 6):
+    if (first.number, second.number) == (0, 6) and x.type.dtype.is_float:
         return F.relu6(x)
     if first.is_scalar == second.is_scalar:
         return x.clamp(operand(c, first), operand(c, second))
@@ -179,7 +182,7 @@ def _literal(c: Context, x: Operand | None) -> Any:
 
 @spell("Sum", "Mean")
 def total(c: Context, *values: Tensor) -> Expr:
-    result: Expr = reduce(lambda a, b: binary("+", a, b), values[1:], values[0])
+    result = reduce(partial(binary, "+"), map(expr, values))
     return result / len(values) if c.node.op == "Mean" else result
 
 
@@ -192,8 +195,12 @@ def where(c: Context, condition: Tensor, yes: Value, no: Value) -> Expr:
         for v, plain in zip((yes, no), is_plain, strict=True)
     )
     if is_plain == [True, False]:
-        return second.masked_fill(condition, first)  # type: ignore[no-any-return]
+        return second.masked_fill(condition, first)
     if all(is_plain) and yes.dtype not in (DType.INT64, DType.BOOL):
-        filled = torch.full_like(condition, second, dtype=dtype_of(c, yes.dtype))
-        return filled.masked_fill(condition, first)
+        dtype = dtype_of(c, yes.dtype)
+        zeros = torch.zeros_like(condition, dtype=dtype)
+        if is_zero(first):
+            return c.let(zeros, "filled").masked_fill(~condition, second)
+        filled = zeros if is_zero(second) else torch.full_like(condition, second, dtype=dtype)
+        return c.let(filled, "filled").masked_fill(condition, first)
     return torch.where(condition, first, second)

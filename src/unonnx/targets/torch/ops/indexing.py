@@ -12,8 +12,9 @@ from unonnx.errors import UnsupportedError
 from unonnx.ir import dims
 from unonnx.ir.graph import Value
 from unonnx.ir.types import DType
+from unonnx.passes.facts import made_by
 from unonnx.passes.facts import sizes as formulas
-from unonnx.targets.torch.idioms import rank_of, scalar, size_of, subscript, varying
+from unonnx.targets.torch.idioms import called, rank_of, scalar, size_of, subscript, varying
 from unonnx.targets.torch.syntax import ops, spell, unless
 
 _ENDLESS = 2**31 - 1  # exporters write this, or anything larger, for "to the end"
@@ -98,7 +99,20 @@ def gather_elements(c: Context, x: Tensor, indices: Tensor, *, axis: int) -> Exp
 
 @spell("GatherND")
 def gather_nd(c: Context, x: Tensor, indices: Tensor, *, batch_dims: int) -> Expr:
-    return ops.gather_batched(x, indices, batch_dims) if batch_dims else x[indices.unbind(-1)]
+    if batch_dims:
+        return ops.gather_batched(x, indices, batch_dims)
+    return x[_mask_behind(c, x, indices) or indices.unbind(-1)]
+
+
+def _mask_behind(c: Context, x: Tensor, indices: Tensor) -> Expr | None:
+    """`mask`, where the indices are what exporters make of `x[mask]`."""
+    transpose = made_by(indices.value, "Transpose")
+    search = transpose and made_by(transpose.operands[0], "NonZero")
+    if search is None or x.type.shape is None or (found := called(c, indices, "nonzero")) is None:
+        return None
+    mask = search.operands[0]
+    fits = mask.dtype == DType.BOOL and mask.shape and mask.shape == x.type.shape[: len(mask.shape)]
+    return found[0] if fits else None
 
 
 def _reduction(reduction: str) -> str:
@@ -123,7 +137,10 @@ def scatter_elements(
 def scatter_nd(c: Context, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str) -> Expr:
     has_axes = bool(indices.type.shape) and indices.type.dims[-1] != 0
     if reduction in ("none", "add") and has_axes:
-        return x.index_put(indices.unbind(-1), updates, accumulate=unless(False, reduction == "add"))
+        mask = _mask_behind(c, x, indices)
+        return x.index_put(
+            [mask] if mask else indices.unbind(-1), updates, accumulate=unless(False, reduction == "add")
+        )
     return ops.scatter_slices(x, indices, updates, None if reduction == "none" else _reduction(reduction))
 
 

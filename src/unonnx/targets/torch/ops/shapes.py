@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-from unonnx.emit.code import Expr, Var, expr, name, setting
+from unonnx.emit.code import Expr, Var, name, setting
 from unonnx.emit.context import Context
 from unonnx.emit.spelling import HostList, Scalars, Tensor
 from unonnx.errors import UnsupportedError
@@ -13,8 +14,19 @@ from unonnx.ir import dims
 from unonnx.ir.dims import Dim, Symbol
 from unonnx.ir.graph import Value
 from unonnx.ir.types import DType, Shape
+from unonnx.passes.facts import only_from
 from unonnx.passes.facts import sizes as formulas
-from unonnx.targets.torch.idioms import called, constants, rank_of, subscript, varying
+from unonnx.targets.torch.idioms import (
+    called,
+    constants,
+    last_as_negative,
+    may_be_empty,
+    rank_of,
+    subscript,
+    unpacked_from,
+    untransposed,
+    varying,
+)
 from unonnx.targets.torch.syntax import F, new, nn, number, ops, sizes, spell, spread, torch, unless
 
 _PAD_MODES = {"reflect": "reflect", "edge": "replicate", "wrap": "circular"}
@@ -109,7 +121,7 @@ def transpose(c: Context, x: Tensor, *, perm: tuple[int, ...] | None) -> Expr:
     if len(moved) != 2:
         return x.permute(*order) if moved else x
     if len(order) == 2:
-        return x.T
+        return untransposed(c, x) or x.T
     return x.transpose(-2, -1) if moved[0] == len(order) - 2 >= 2 else x.transpose(*moved)
 
 
@@ -141,7 +153,7 @@ def expand(c: Context, x: Tensor, shape: Value) -> Expr:
     if not isinstance(items, list) or own is None or result is None:
         return ops.broadcast(x, items)
     wanted = formulas(shape) or [None] * len(items)
-    arguments = []
+    arguments: list[Any] = []
     for size, item, formula, final in zip_longest(*(s[::-1] for s in (own, items, wanted, result))):
         if size is not None and (item is None or formula in (1, size) or size == final):
             arguments.append(-1)
@@ -162,19 +174,30 @@ def concat(c: Context, *parts: Tensor, axis: int) -> Expr:
     if len(parts) == 1:
         return parts[0]
     rank = next((part.type.rank for part in parts if part.type.shape), 0)
-    if rank > 2 and axis == rank - 1:
-        axis = -1
+    axis = last_as_negative(parts[0], axis)
+    if (rolled := _rolled(c, parts, axis)) is not None:
+        return rolled
     sources = [called(c, part, "unsqueeze") or () for part in parts]
     if rank and all(s and s[1].form == "literal" and s[1].text % rank == axis % rank for s in sources):
         return torch.stack([source[0] for source in sources if source], dim=unless(0, axis))
     return torch.cat(list(parts), dim=unless(0, axis))
 
 
+def _rolled(c: Context, parts: Sequence[Tensor], axis: int) -> Expr | None:
+    """The two parts of a split, joined the other way round."""
+    cut, shape = only_from(parts[0].value, "Split"), parts[-1].type.shape
+    if len(parts) != 2 or cut is None or not shape or (cut.attribute("axis") - axis) % len(shape):
+        return None
+    whole, shift = unpacked_from(c, parts[::-1]), shape[axis]
+    source = whole and (called(c, whole, "split") or called(c, whole, "chunk"))
+    return source[0].roll(varying("shift", -shift), dims=axis) if source and isinstance(shift, int) else None
+
+
 @spell("Split")
 def split(
     c: Context, x: Tensor, lengths: HostList | None, *, axis: int, num_outputs: int | None
 ) -> list[Var]:
-    count, dim = len(c.node.outputs), unless(0, axis)
+    count, dim = len(c.node.outputs), unless(0, last_as_negative(x, axis))
     size = None if x.type.shape is None else x.type.shape[axis]
     if num_outputs not in (None, count):
         raise UnsupportedError(f"num_outputs is {num_outputs}, and the node has {count} outputs")
@@ -203,7 +226,11 @@ def native_pad(
     flat = [width for axis in range(rank - 1, min(widths) - 1, -1) for width in widths.get(axis, (0, 0))]
     if mode == "constant":
         for axis, pair in widths.items():
-            if constants(list(pair)) and max(pair) > 0 and not dims.provably_le(-min(pair), _extent(x, axis)):
+            if (
+                constants(list(pair))
+                and min(pair) < 0 < max(pair)
+                and not dims.provably_le(-min(pair), _extent(x, axis))
+            ):
                 raise UnsupportedError("it may crop more than the axis has")
         value = 0 if fill is None or fill.shape == (0,) else _constant_fill(c, fill)
         return F.pad(x, _padding(flat), value=unless(0, value))
@@ -238,7 +265,11 @@ def _torch_can_pad(c: Context, x: Tensor, axes: Any, mode: str) -> bool:
     widths = formulas(c.node.input("pads"))
     if widths is None or not x.type.dtype.is_float or 0 in x.type.dims:
         return False
-    for width, axis in zip(widths, [*axes, *axes], strict=True):
+    pairs = list(zip(widths, [*axes, *axes], strict=True))
+    padded = {axis for width, axis in pairs if width != 0}
+    if any(may_be_empty(x, axis) for axis in range(1, x.type.rank) if axis not in padded):
+        return False
+    for width, axis in pairs:
         size = x.type.dims[axis]
         is_too_wide = {
             "reflect": dims.provably_le(size, width),
@@ -271,4 +302,4 @@ def move_blocks(c: Context, x: Tensor, *, blocksize: int, mode: str) -> Expr:
     }
     if (c.node.op, mode) not in functions:
         raise UnsupportedError(f"mode {mode!r:.40} is not supported")
-    return expr(functions[c.node.op, mode](x, blocksize))
+    return functions[c.node.op, mode](x, blocksize)
