@@ -9,7 +9,9 @@ from support import floats, parse
 import unonnx
 from unonnx import pipeline
 from unonnx.reader import load_proto, read
+from unonnx.shapes.engine import infer
 from unonnx.verification.compare import distance
+from unonnx.verification.conditioning import own_gaps
 from unonnx.verification.invent import invent
 from unonnx.verification.oracle import Oracle
 
@@ -33,7 +35,9 @@ def edit(old, new):
 
 def invented(text, **constants):
     source = load_proto(parse(text, **constants))
-    return [trial.feed for trial in invent(read(source), Oracle(source))[0]]
+    model = read(source)
+    infer(model)
+    return [trial.feed for trial in invent(model, Oracle(source))[0]]
 
 
 def test_two_sizes_are_compared(chain):
@@ -166,7 +170,7 @@ def test_rounding_is_excused_only_as_far_as_onnx_runtime_shows_it(chain, monkeyp
         def run(self, feed):
             return [output * self.factor for output in super().run(feed)]
 
-    monkeypatch.setattr("unonnx.verification.Oracle", Unsteady)
+    monkeypatch.setattr("unonnx.verification.conditioning.Oracle", Unsteady)
     edit("\n        return ", "\n        return 1.002 * ")
     assert unonnx.verify("m.onnx", "out", tolerance=tolerance).ok == ok
 
@@ -189,6 +193,21 @@ def test_a_mask_covers_the_past_and_the_present():
     first, second = invented(text)
     assert first["x"].shape != second["x"].shape
     assert all(f["mask"].shape[1] == f["x"].shape[1] + f["cache"].shape[1] for f in (first, second))
+
+
+def test_no_window_is_larger_than_its_input():
+    text = "g (float[1, 1, t] x) => (y) { y = AveragePool<kernel_shape = [8], strides = [8]>(x) }"
+    assert min(feed["x"].shape[2] for feed in invented(text)) >= 8
+
+
+def test_cancellation_shows_in_onnx_runtimes_own_gaps():
+    text = """g (float[64] x) => (variance, square) {
+        y = Add(x, w)  square = Mul(y, y)  mean = ReduceMean(y)  mean_square = ReduceMean(square)
+        square_mean = Mul(mean, mean)  variance = Sub(mean_square, square_mean)
+    }"""
+    source, feed = load_proto(parse(text, w=300 + floats(64, seed=1))), {"x": floats(64)}
+    ill, well = own_gaps(source, feed, Oracle(source).run(feed))
+    assert ill > 1e-3 and well < 1e-6
 
 
 def test_unnamed_dims_that_must_agree():

@@ -71,7 +71,7 @@ def prepare(
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """Nearly all objects live to the end, so looking for garbage only makes time grow faster than the graph."""
+    """Nearly all objects live to the end, so collecting only makes time grow faster than the graph."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

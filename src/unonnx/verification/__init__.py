@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +19,7 @@ from unonnx.reader import ModelSource, Source, load_proto, read
 from unonnx.shapes.engine import infer
 from unonnx.verification import runners
 from unonnx.verification.compare import default_tolerance, distance, draws_random_numbers
+from unonnx.verification.conditioning import own_gaps
 from unonnx.verification.inputs import Inputs, read_inputs
 from unonnx.verification.invent import Trial, invent
 from unonnx.verification.locate import Departure, Locator
@@ -28,8 +27,7 @@ from unonnx.verification.oracle import Oracle, Rejected
 
 __all__ = ["Comparison", "Departure", "Verification", "verify"]
 
-# Some models amplify rounding. ONNX Runtime's own answers, with and without its optimizations, show
-# how much: an error within this many times their gap is no evidence of a fault.
+# An error within this many times the gap between ONNX Runtime's own answers is no evidence of a fault.
 _GAP_FACTOR = 3
 _CHAOTIC = 0.05  # an error of this size is no evidence of agreement, whatever the gap
 
@@ -128,7 +126,6 @@ def _compare(
         result.failure = str(failure)
         return result
 
-    optimized = cache(lambda: Oracle(source, optimize=True))
     failed: list[Trial] = []
     for trial, answer, repeat in zip(trials, answers, repeats, strict=True):
         rows = [
@@ -136,9 +133,8 @@ def _compare(
             for output in zip(model.output_names, answer, trial.expected, repeat, strict=True)
         ]
         if tolerance is None and any(not row.ok and math.isfinite(row.error) for row in rows):
-            with contextlib.suppress(Rejected):
-                gaps = map(distance, optimized().run(trial.feed), trial.expected)
-                rows = [_excused(row, gap.relative) for row, gap in zip(rows, gaps, strict=True)]
+            gaps = own_gaps(source, trial.feed, trial.expected)
+            rows = [_excused(row, gap) for row, gap in zip(rows, gaps, strict=True)]
         result.comparisons += rows
         if not all(row.ok for row in rows):
             failed.append(trial)
@@ -171,7 +167,7 @@ def _comparison(label: str, name: str, got: Any, want: Any, repeat: Any, toleran
 
 
 def _excused(row: Comparison, gap: float) -> Comparison:
-    if row.ok or not row.error <= _GAP_FACTOR * gap < math.inf:
+    if row.ok or row.error > _GAP_FACTOR * gap:
         return row
     remark = f"ill-conditioned: ONNX Runtime's own answers differ by {gap:.1e}"
     return replace(row, ok=True, compared=row.error < _CHAOTIC, remark=remark)

@@ -23,7 +23,8 @@ from unonnx.verification.oracle import Oracle, Rejected
 
 # For each of the two runs: the batch size, and the sizes to try for the other dims.
 _ROUNDS = ((2, (7, 32, 224, 512, 4000, 1)), (3, (12, 64, 256, 576, 16000, 2)))
-_IMAGE_SIDE = 32  # smaller images shrink to nothing inside most networks
+_IMAGE_SIDES = ((224, 48), (256, 48))  # tried first: small images shrink to nothing in most networks
+_IMAGE_STEP = 32
 _MOST_ELEMENTS = 1 << 27
 _MOST_SUMS = 24
 _WORDS = ("red", "Green", "blue sky", "the")
@@ -65,6 +66,8 @@ def invent(model: Model, oracle: Oracle) -> tuple[list[Trial], list[str]]:
     used: list[dict[str, int]] = []
     notes = []
     for seed, (batch, ladder) in enumerate(_ROUNDS):
+        if any(is_side for _, is_side in axes.values()):
+            ladder = (*_IMAGE_SIDES[seed], *ladder)
         fresh = (sizes for sizes in _proposals(axes, batch, ladder) if sizes not in used)
         first_reason = None
         for sizes in itertools.chain(fresh, used):
@@ -90,6 +93,7 @@ def invent(model: Model, oracle: Oracle) -> tuple[list[Trial], list[str]]:
 def _attempt(model: Model, oracle: Oracle, sizes: dict[str, int], seed: int) -> Trial:
     label = ", ".join(f"{name}={size}" for name, size in itertools.islice(sizes.items(), 4))
     label = (label + ", ..." * (len(sizes) > 4)) or f"seed {seed}"
+    _check_windows(model, sizes)
     for positive in (False, True):  # logarithms and roots make NaN of negative inputs
         draw = _Draw(np.random.default_rng(seed), sizes, seed, positive)
         feed = {value.name: draw.of_type(value.type, value) for value in model.graph.inputs}
@@ -98,6 +102,15 @@ def _attempt(model: Model, oracle: Oracle, sizes: dict[str, int], seed: int) -> 
         if not any(np.isnan(array).any() for array in floats):
             break
     return Trial(label, feed, expected)
+
+
+def _check_windows(model: Model, sizes: dict[str, int]) -> None:
+    """ONNX Runtime lets some windows be larger than their input, which the specification does not."""
+    for node in model.graph.nodes:
+        if node.op.endswith(("Pool", "Conv")):
+            for dim in (node.output.shape or ())[2:]:
+                if isinstance(size := substitute(dim, sizes), int) and size < 1:
+                    raise Rejected(f"the window of {node} is larger than its input")
 
 
 def _axes(model: Model) -> dict[str, tuple[int, bool]]:
@@ -122,11 +135,9 @@ def _proposals(
 ) -> Iterator[dict[str, int]]:
     others = [name for name, (axis, _) in axes.items() if axis]
     seen = []
-    if any(is_side for _, is_side in axes.values()):
-        ladder = tuple(sorted(ladder, key=lambda size: size < _IMAGE_SIDE))
     for size, leading in itertools.product(ladder, (batch, 1, None)):
         equal = {name: size if name in others else leading or size for name in axes}
-        step = _IMAGE_SIDE if size >= _IMAGE_SIDE else 1
+        step = _IMAGE_STEP if size >= _IMAGE_STEP else 1
         distinct = equal | {name: size + step * (i % 4) for i, name in enumerate(others)}
         patterns = [*_sums(others, distinct), distinct] if len(others) == 3 else [distinct]
         patterns += [equal, *_sums(others, equal)]
