@@ -26,6 +26,7 @@ _ROUNDS = ((2, (7, 32, 224, 512, 4000, 1)), (3, (12, 64, 256, 576, 16000, 2)))
 _IMAGE_SIDES = ((224, 48), (256, 48))  # tried first: small images shrink to nothing in most networks
 _IMAGE_STEP = 32
 _MOST_ELEMENTS = 1 << 27
+_LARGEST_BATCH = 12
 _MOST_SUMS = 24
 _WORDS = ("red", "Green", "blue sky", "the")
 # Their outputs hold elements of their first input.
@@ -136,6 +137,8 @@ def _proposals(
     others = [name for name, (axis, _) in axes.items() if axis]
     seen = []
     for size, leading in itertools.product(ladder, (batch, 1, None)):
+        if leading is None and others and size > _LARGEST_BATCH:
+            continue
         equal = {name: size if name in others else leading or size for name in axes}
         step = _IMAGE_STEP if size >= _IMAGE_STEP else 1
         distinct = equal | {name: size + step * (i % 4) for i, name in enumerate(others)}
