@@ -50,7 +50,9 @@ def anonymous(model):
     numbers = {value.name: value.name for value in model.graph.input}
     for tensor in model.graph.initializer:
         tensor.name = numbers.setdefault(tensor.name, str(10**6 + len(numbers)))
-    for node in model.graph.node:
+    nodes = list(model.graph.node)
+    for node in nodes:
+        nodes += [inner for attribute in node.attribute for inner in attribute.g.node]
         node.name = ""
         del node.metadata_props[:]
         node.input[:] = [numbers.get(name, name) for name in node.input]

@@ -3,6 +3,8 @@ import pytest
 from rewriting import assert_becomes, assert_lacks, feed_for, graph, nodes_of
 from support import assert_matches_ort
 
+import unonnx
+
 FUSED = "ScaledDotProductAttention"
 QKV = "float[n, 4, l, 16] q, float[n, 4, s, 16] k, float[n, 4, s, 16] v"
 SCORES = "t = Transpose<perm=[0,1,3,2]>(k); raw = MatMul(q, t); scores = Div(raw, four);"
@@ -71,7 +73,8 @@ NEAR_MISSES = {
     "a fill that does not mask": SCORES + "masked = Where(m, scores, four);" + FINISH,
     "a soft cap": SCORES + "masked = Tanh(scores);" + FINISH,
     "a learned temperature": SCORES + "masked = Mul(scores, learned);" + FINISH,
-    "a dropout": SCORES + "p = Softmax(scores); d = Dropout(p); y = MatMul(d, v)",
+    "a dropout that is told to train": SCORES
+    + "p = Softmax(scores); d = Dropout(p, zero, yes); y = MatMul(d, v)",
     "weights used again": SCORES + "p = Softmax(scores); o = MatMul(p, v); y = Concat<axis=-1>(o, p)",
     "another guard": SCORES + "masked = Where(m, scores, never);" + GUARDED.replace("zero", "half"),
 }
@@ -79,7 +82,16 @@ NEAR_MISSES = {
 
 @pytest.mark.parametrize("body", NEAR_MISSES.values(), ids=NEAR_MISSES)
 def test_near_miss(body):
-    assert_lacks(case(body, QKV + ", bool[l, s] m", learned=np.full(1, 0.5, np.float32)), FUSED)
+    assert_lacks(case(body, QKV + ", bool[l, s] m", learned=np.full(1, 0.5, np.float32), yes=True), FUSED)
+
+
+def test_a_dropout_of_the_weights_still_follows_the_mode():
+    import torch
+
+    model = case(SCORES + "p = Softmax(scores); d = Dropout(p, half); y = MatMul(d, v)")
+    assert_becomes(model, FUSED)
+    module, inputs = unonnx.to_torch(model), [torch.from_numpy(x) for x in feed_for(model).values()]
+    assert not torch.allclose(module.eval()(*inputs), module.train()(*inputs))
 
 
 def test_a_mask_that_stretches_the_scores_is_a_near_miss():

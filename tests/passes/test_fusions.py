@@ -4,14 +4,17 @@ import math
 
 import numpy as np
 import pytest
-from rewriting import assert_becomes, assert_lacks, graph, nodes_of, ops_of
-from support import floats
+from rewriting import assert_becomes, assert_lacks, feed_for, graph, nodes_of, ops_of
+from support import assert_matches_ort, floats
+
+from unonnx.pipeline import Settings, compile_model
 
 X = "float[a, b, 8] x"
 NUMBERS = {
     "one": 1.0, "two": 2.0, "three": 3.0, "six": 6.0, "zero": 0.0, "half": 0.5, "twenty": 20.0, "slope": 0.2,
     "root2": math.sqrt(2), "inverse": math.sqrt(0.5), "outer": math.sqrt(2 / math.pi), "cubic": 0.044715,
     "eps": 1e-5, "eighth": 0.125, "minus_half": -0.5, "axes": [-1], "others": [-1],
+    "image": [1, -1, 8, 1], "rest": [0, 2, 3],
 }  # fmt: skip
 
 
@@ -76,6 +79,29 @@ FUSIONS = {
         "s = Sub(bias, k); y = Add(p, s)",
         "LayerNormalization",
         {"axes": [1], "others": [1]},
+    ),
+    "keras layer norm without parameters": (
+        CENTRED + "r = Sqrt(e); i = Reciprocal(r); p = Mul(x, i); n = Neg(m); k = Mul(n, i); y = Add(p, k)",
+        "LayerNormalization",
+        {"others": [1]},
+    ),
+    "flax layer norm": (
+        """m = ReduceMean<keepdims=0>(x, axes); q = Mul(x, x); s = ReduceMean<keepdims=0>(q, axes);
+        k = Mul(m, m); excess = Sub(s, k); v = Max(zero, excess); u = Unsqueeze(v, others); e = Add(u, eps);
+        r = Sqrt(e); i = Reciprocal(r); g = Mul(i, w); c = Unsqueeze(m, others); d = Sub(x, c);
+        p = Mul(d, g); y = Add(p, bias)""",
+        "LayerNormalization",
+        {"zero": 0.9},
+    ),
+    "keras layer norm as a batch norm": (
+        """shape = Shape(x); t = Reshape(x, image); rows = Shape<start=1, end=2>(t);
+        scale = Expand(one, rows); shift = Expand(zero, rows);
+        m = ReduceMean(t, rest); mean = Squeeze(m, rest);
+        d = Sub(t, m); s = ReduceSumSquare<keepdims=0>(d, rest); v = Mul(s, eighth);
+        b = BatchNormalization<epsilon=0.001>(t, scale, shift, mean, v); n = Reshape(b, shape);"""
+        + AFFINE,
+        "LayerNormalization",
+        {"eighth": 1 / 7},
     ),
     "rms norm": (
         SQUARES + "r = Sqrt(e); i = Div(one, r); n = Mul(x, i); y = Mul(w, n)",
@@ -216,6 +242,20 @@ EVEN = [0, 0, 1, 2, 0, 0, 1, 2]
 )
 def test_padded_convolution(pad, pads, ops):
     assert_becomes(case(f"p = {pad}; y = Conv<pads=[1,0,1,0]>(p, w)", IMAGE, pads=pads, w=KERNEL), ops)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize(
+    ("mode", "word"), [("reflect", "reflect"), ("edge", "replicate"), ("wrap", "circular")]
+)
+@pytest.mark.parametrize("own", [0, 1])
+def test_a_padding_mode(mode, word, own, shared):
+    body = f'p = Pad<mode="{mode}">(x, pads); c = Conv<pads=[{own},0,{own},0]>(p, w);'
+    body += "s = ReduceSum(w); y = Add(c, s)" if shared else "y = Relu(c)"
+    model = case(body, IMAGE, pads=EVEN, w=KERNEL)
+    assert_matches_ort(model, feed_for(model))
+    source = compile_model(model, Settings())[1].files["model.py"]
+    assert (f'padding_mode="{word}"' in source) == (not own and not shared)
 
 
 @pytest.mark.parametrize(("pool", "ops"), [("AveragePool", "AveragePool"), ("MaxPool", "Pad MaxPool")])

@@ -103,7 +103,7 @@ def _line(statement: Stmt, shapes: dict[Hashable, int]) -> _Line:
             return tree if tree.mutable else _kind(tree)
         if tree.form == "item":
             holes.append(tree)
-            return fingerprint(tree.parts[0])
+            return "item", fingerprint(tree.parts[0])
         return None
 
     key: Hashable = statement

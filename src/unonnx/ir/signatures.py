@@ -80,9 +80,9 @@ declare(LINEAR, "x weight bias")
 # softmax(query @ key.T * scale + mask) @ value over the last two axes, for equal ranks of 3 or more.
 # A bool mask keeps where it is true, and a row with nothing to keep gives zeros. No scale means
 # 1/sqrt(head size). `is_causal` aligns top-left and excludes a mask. With `grouped`, each key and
-# value head (axis -3) serves a run of query heads.
+# value head (axis -3) serves a run of query heads. `dropout` is the share of weights dropped in training.
 ATTENTION = "unonnx.ScaledDotProductAttention"
-declare(ATTENTION, "query key value mask", scale=None, is_causal=0, grouped=0)
+declare(ATTENTION, "query key value mask", scale=None, is_causal=0, grouped=0, dropout=None)
 
 # Stacked layers of a standard `cell` (RNN, GRU with linear_before_reset, or LSTM), each with ONNX's W, R
 # and B (or None) in `weights`. x is [steps, batch, features], and y is [steps, batch, directions * hidden],

@@ -11,7 +11,7 @@ from typing import Any
 from unonnx.errors import ShapeError
 from unonnx.ir.graph import Graph, Model, Node, Value
 from unonnx.ir.paths import common_scope
-from unonnx.ir.signatures import SIZES, schema
+from unonnx.ir.signatures import ATTENTION, SIZES, schema
 from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
 from unonnx.passes.builder import Builder, Replacement, Rule, replace
@@ -144,6 +144,8 @@ def _has_gaps(elements: tuple[object, ...] | None) -> bool:
 
 def _is_pure(node: Node) -> bool:
     """Nothing is assumed about an operator from a plug-in."""
+    if node.op == ATTENTION:
+        return not node.attribute("dropout")
     return node.op not in _NEVER_MERGED and (node.op.startswith("unonnx.") or schema(node.op) is not None)
 
 

@@ -5,10 +5,21 @@ from unonnx.passes.fuse import (
     attention,
     convolution,
     linear,
+    moments,
     norms,
     quantized,
     recurrent,
     rotary,
 )
 
-__all__ = ["activations", "attention", "convolution", "linear", "norms", "quantized", "recurrent", "rotary"]
+__all__ = [
+    "activations",
+    "attention",
+    "convolution",
+    "linear",
+    "moments",
+    "norms",
+    "quantized",
+    "recurrent",
+    "rotary",
+]

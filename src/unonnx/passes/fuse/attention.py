@@ -17,7 +17,7 @@ from unonnx.ir.paths import common_scope
 from unonnx.ir.signatures import ATTENTION
 from unonnx.ir.types import DType
 from unonnx.passes.builder import Builder, Replacement
-from unonnx.passes.facts import RESHAPING, made_by, only_from, scalar, splat
+from unonnx.passes.facts import RESHAPING, made_by, number, only_from, scalar, splat
 from unonnx.passes.fuse.masks import MASKED, is_causal
 from unonnx.passes.match import FUSE, POLISH, Match, P, is_close, matches
 from unonnx.passes.rules.layout import swapped_last
@@ -74,12 +74,23 @@ def _additive_mask(b: Builder, scores: _Scores) -> Value | None:
 _SOFTMAX = P.Softmax("scores").named("softmax")
 _WIDENED = P.Cast(P.Softmax(P.Cast("scores", to=int(DType.FLOAT32))).named("softmax"))
 _GUARDED = P.Where(P.IsNaN(_SOFTMAX), 0, _SOFTMAX)
+_WEIGHTS = [_SOFTMAX, _WIDENED, _GUARDED]
 
 
-@FUSE.match(P.MatMul([_SOFTMAX, _WIDENED, _GUARDED], "value"))
+def _dropped_share(m: Match) -> float | None:
+    """Of the weights, in training alone. None for a Dropout that is told when to drop, or how much."""
+    if not m.get("dropout"):
+        return 0.0
+    ratio, training = m.node("dropout").input("ratio"), m.node("dropout").input("training_mode")
+    if training is not None and number(training) != 0:
+        return None
+    return 0.5 if ratio is None else number(ratio)
+
+
+@FUSE.match(P.MatMul([*_WEIGHTS, P.Dropout(_WEIGHTS).named("dropout")], "value"))
 def from_products(b: Builder, m: Match) -> Replacement:
-    scores, value = _scores(m["scores"]), m["value"]
-    if scores is None:
+    scores, value, dropout = _scores(m["scores"]), m["value"], _dropped_share(m)
+    if scores is None or dropout is None:
         return None
     query, turned_key = scores.product.operands
     rank, shape = len(query.shape or ()), scores.product.output.shape
@@ -95,7 +106,7 @@ def from_products(b: Builder, m: Match) -> Replacement:
     if scores.masking and (mask is None or mask.shape is None):
         return None
     key = b.Transpose(turned_key, perm=swapped_last(rank))
-    return _attend(b, query, key, value, mask, scale=scores.scale)
+    return _attend(b, query, key, value, mask, scale=scores.scale, dropout=dropout or None)
 
 
 def _attend(b: Builder, query: Value, key: Value, value: Value, mask: Value | None, **settings: Any) -> Value:
@@ -144,7 +155,7 @@ def from_operator(b: Builder, node: Node) -> Replacement:
     if node.attribute("left_window_size") >= 0 or node.attribute("right_window_size") >= 0:
         return None
     query, mask, causal = node.operands[0], node.input("attn_mask"), node.attribute("is_causal")
-    if not has_usual_precision(node) or node.operands[2].dtype != query.dtype:
+    if not has_usual_precision(node) or node.operands[2].dtype != query.dtype or query.dtype == DType.FLOAT16:
         return None
     if causal and (mask is not None or node.has("past_key")):
         return None

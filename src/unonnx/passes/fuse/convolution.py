@@ -34,7 +34,7 @@ def channels_last_bias(b: Builder, m: Match) -> Replacement:
 @FUSE.on("Conv", "AveragePool")
 def zero_padding(b: Builder, node: Node) -> Replacement:
     pad = only_from(node.operands[0], "Pad")
-    added = pad and _spatial_zeros(pad)
+    added = spatial_amounts(pad) if pad and _adds_zeros(pad) else None
     if pad is None or not added or node.attribute("auto_pad") not in ("NOTSET", "VALID"):
         return None
     own = node.attribute("pads") or (0,) * len(added)
@@ -50,13 +50,18 @@ def zero_padding(b: Builder, node: Node) -> Replacement:
     return b.copy(node, pad.operands[0], pads=pads, auto_pad=None, count_include_pad=1)
 
 
-def _spatial_zeros(pad: Node) -> list[int] | None:
-    """The amounts as a convolution lists them, if the Pad only adds zeros on spatial axes."""
+def _adds_zeros(pad: Node) -> bool:
+    fill = pad.input("constant_value")
+    return pad.attribute("mode") == "constant" and (fill is None or number(fill) == 0)
+
+
+def spatial_amounts(pad: Node) -> list[int] | None:
+    """The amounts as a convolution lists them, if the Pad only adds to spatial axes."""
     shape, amounts = pad.operands[0].shape, integers(pad.input("pads"))
-    if shape is None or amounts is None or pad.attribute("mode") != "constant":
+    if shape is None or amounts is None:
         return None
     axes = axes_of(pad.input("axes"), shape) if pad.has("axes") else range(len(shape))
-    if axes is None or (pad.has("constant_value") and number(pad.input("constant_value")) != 0):
+    if axes is None:
         return None
     sides = [dict(zip(axes, half, strict=False)) for half in (amounts, amounts[len(axes) :])]
     if any(amount < 0 for amount in amounts) or any(side.get(0) or side.get(1) for side in sides):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from unonnx.ir.graph import Node, Value
-from unonnx.ir.paths import is_within
+from unonnx.ir.paths import is_within, named_path
 from unonnx.ir.signatures import LINEAR
 from unonnx.passes.builder import Builder, Replacement
 from unonnx.passes.facts import RESHAPING, made_by, only_from
@@ -57,8 +57,16 @@ def bias(b: Builder, node: Node) -> Replacement:
         # A vector needs no rank of the other operand to be a bias.
         fits = operand.shape == linear.operands[1].tensor.dims[:1] and stored(operand) is operand
         if vector := operand if fits else as_parameter(b, operand, linear.output, -1):
+            _name_after_bias(linear.operands[1], vector)
             return b.op(LINEAR, *linear.operands, vector)
     return None
+
+
+def _name_after_bias(weight: Value, bias: Value) -> None:
+    """A weight loses its name when the exporter transposes it, but `in_proj_bias` tells what that was."""
+    weight = weight if weight.producer is None else weight.producer.operands[0]
+    if weight.data is not None and not named_path(weight.name) and bias.name.endswith("_bias"):
+        weight.name = f"{bias.name.removesuffix('bias')}weight"
 
 
 @FUSE.on(*RESHAPING)

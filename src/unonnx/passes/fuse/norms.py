@@ -15,9 +15,9 @@ from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
 from unonnx.limits import FOLDED_ELEMENTS
 from unonnx.passes.builder import Builder, Replacement
-from unonnx.passes.facts import axes_of, is_filled_with, made_by, number, scalar, static
+from unonnx.passes.facts import RESHAPING, axes_of, is_filled_with, made_by, number, static
 from unonnx.passes.fuse.parameters import after_layer, as_parameter
-from unonnx.passes.match import FUSE, Match, Op, P, Pattern, is_close, squared
+from unonnx.passes.match import FUSE, Match, Op, P, Pattern, squared
 
 _PER_CHANNEL = ("GroupNormalization", "InstanceNormalization")
 _PER_FEATURE = ("LayerNormalization", "RMSNormalization")
@@ -40,15 +40,20 @@ def _normalized(x: Pattern, variance: Pattern) -> list[Op]:
 
 
 _CENTRED = P.Sub("x", _mean("x", "mean")).named("centred")
-_VARIANCE = _mean([P.Pow(_CENTRED, 2), P.Mul(_CENTRED, _CENTRED)], "variance")
+_MEAN = _mean("x", "mean")
+# Flax and Keras take the mean of the squares less the square of the mean, which rounding can make negative.
+_EXCESS = P.Sub(_mean(squared("x"), "variance"), [P.Pow(_MEAN, 2), P.Mul(_MEAN, _MEAN)])
+_VARIANCE = [
+    *_mean([P.Pow(_CENTRED, 2), P.Mul(_CENTRED, _CENTRED)], "variance"),
+    *(_EXCESS, P.Max(_EXCESS, 0), P.Relu(_EXCESS)),
+]
 _STANDARDIZED = _normalized(_CENTRED, _VARIANCE)
 _GAIN = P.Mul(_inverse_root(_VARIANCE), "scale").named("gain")
-# TensorFlow's `x * gain + (bias - mean * gain)`.
-_SHIFT = [
-    P.Sub("bias", P.Mul(_mean("x", "mean"), _GAIN)),
-    P.Add("bias", P.Mul(P.Neg(_mean("x", "mean")), _GAIN)),
-]
-_SHIFTED = P.Add(P.Mul("x", _GAIN), _SHIFT)
+_ANY_GAIN = [_GAIN, *(root.named("gain") for root in _inverse_root(_VARIANCE))]
+# TensorFlow's `x * gain + (bias - mean * gain)`, where the scale and the bias are optional.
+_LESS_MEAN = P.Mul(P.Neg(_MEAN), "gain")
+_SHIFT = [P.Sub("bias", P.Mul(_MEAN, "gain")), P.Add("bias", _LESS_MEAN), _LESS_MEAN]
+_SHIFTED = P.Add(P.Mul("x", _ANY_GAIN), _SHIFT)
 
 
 def _first_axis(m: Match) -> int | None:
@@ -99,16 +104,41 @@ def _over_positions(b: Builder, m: Match) -> Value | None:
 
 
 @FUSE.match(*_STANDARDIZED)
-def layer_norm(b: Builder, m: Match) -> Replacement:
+def layer_norm(b: Builder, m: Match) -> Value | None:
     return _over_last_axes(b, m, "LayerNormalization") or _over_positions(b, m)
 
 
 @FUSE.match(_SHIFTED, P.Mul(_CENTRED, _GAIN), P.Div(P.Mul(_CENTRED, "scale"), _root(_VARIANCE)))
 def layer_norm_with_scale_inside(b: Builder, m: Match) -> Replacement:
-    y = _over_last_axes(b, m, "LayerNormalization")
-    if y is None:
+    y = layer_norm(b, m)
+    y = b.Mul(y, m["scale"]) if y and m.get("scale") else y
+    return b.Add(y, m["bias"]) if y and m.get("bias") else y
+
+
+_ROW_MEAN = P.ReduceMean("x", keepdims=1).named("mean")
+_DEPARTURE = P.Sub("x", _ROW_MEAN).named("centred")
+_ROW_VARIANCE = P.ReduceMean(P.Mul(_DEPARTURE, _DEPARTURE), keepdims=0).named("variance")
+_OF_ROWS = [
+    P.BatchNormalization("x", "ones", "zeros", P.Squeeze(_ROW_MEAN), _ROW_VARIANCE).named("norm"),
+    P.BatchNormalization("x", "ones", "zeros", training_mode=1).named("norm"),
+]
+
+
+@FUSE.match(*(P(op, _OF_ROWS) for op in RESHAPING))
+def layer_norm_by_batch_norm(b: Builder, m: Match) -> Replacement:
+    """Keras makes each row a channel of one image, and normalizes that by its own statistics."""
+    image, shape = m["x"].shape, b.origin.output.shape
+    if not image or not shape or len(image) != 4 or image[0] != 1 or image[2:] != (shape[-1], 1):
         return None
-    return b.Add(b.Mul(y, m["scale"]), m["bias"]) if m.get("bias") else b.Mul(y, m["scale"])
+    means = [m.node(name) for name in ("mean", "variance") if m.get(name)]
+    if any(sorted(axes_of(mean.input("axes"), image) or ()) != [0, 2, 3] for mean in means):
+        return None
+    width = static(shape[-1:])
+    if not (width and 0 < width[0] <= FOLDED_ELEMENTS):
+        return None
+    x = b.reshape(m["x"], shape) if is_filled_with(m["ones"], 1) and is_filled_with(m["zeros"], 0) else None
+    settings = {"epsilon": m.node("norm").attribute("epsilon"), "stash_type": _stash(m["x"])}
+    return x and b.LayerNormalization(x, _filled(x, width, 1), axis=-1, **settings)
 
 
 @FUSE.match(*_normalized("x", _mean(squared("x"), "variance")))
@@ -182,14 +212,3 @@ def affine(b: Builder, node: Node) -> Replacement:
             return b.copy(norm, x, scale, parameter)
         b.discard()
     return None
-
-
-@FUSE.match(*(P(op, P.ReduceSum("x", "axes").named("sum"), "factor") for op in ("Mul", "Div")))
-def sum_over_count(b: Builder, m: Match) -> Replacement:
-    x, factor = m["x"], scalar(m["factor"])
-    axes = axes_of(m["axes"], x.shape)
-    counts = static(tuple(x.tensor.dims[axis] for axis in axes)) if axes else None
-    if not counts or not factor or not x.dtype.is_float:
-        return None
-    whole = is_close(math.prod(counts), factor if b.origin.op == "Div" else 1 / factor)
-    return b.ReduceMean(x, m["axes"], keepdims=m.node("sum").attribute("keepdims")) if whole else None

@@ -143,7 +143,7 @@ def _contents(value: Value) -> Array:
     if value.data is not None:
         return value.data.load()
     assert value.producer is not None
-    return evaluate(value.producer, *(part and _contents(part) for part in value.producer.inputs))
+    return evaluate(value.producer, *(_contents(part) if part else None for part in value.producer.inputs))
 
 
 @POLISH.on(RECURRENT)
@@ -186,7 +186,7 @@ def _below(node: Node) -> Node | None:
 def _whole(states: list[Value | None]) -> Value | None:
     """The tensor whose equal parts along the first axis these are, in order."""
     cuts = [made_by(state, "Slice", "Split") for state in states]
-    wholes = {cut and cut.operands[0] for cut in cuts}
+    wholes = {cut.operands[0] if cut else None for cut in cuts}
     whole = wholes.pop() if len(wholes) == 1 else None
     for position, (state, cut) in enumerate(zip(states, cuts, strict=True)):
         if whole is None or state is None or cut is None or state.shape is None:

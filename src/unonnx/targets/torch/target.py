@@ -15,6 +15,7 @@ from unonnx.ir.graph import Model
 from unonnx.targets.torch import ops as _operators  # noqa: F401
 from unonnx.targets.torch.helper_source import ops_source
 from unonnx.targets.torch.language import Python
+from unonnx.targets.torch.padding_modes import fuse_padding_modes
 from unonnx.targets.torch.printer import PythonPrinter
 from unonnx.targets.torch.syntax import lower, spell
 
@@ -45,6 +46,12 @@ class Torch(Target):
     language = Python()
     spellings = spell
     lowerings = lower
+
+    def refusals(self, model: Model, *, simplified: bool = True) -> list[str]:
+        refusals = super().refusals(model, simplified=simplified)
+        if simplified and not refusals:
+            fuse_padding_modes(model)
+        return refusals
 
     def files(self, model: Model, program: Program, options: Options) -> dict[str, str]:
         printer = PythonPrinter()

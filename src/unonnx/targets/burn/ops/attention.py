@@ -9,10 +9,11 @@ from unonnx.ir.signatures import ATTENTION
 from unonnx.ir.types import DType
 from unonnx.passes.facts import fits_into
 from unonnx.targets.burn.layers import require_float
+from unonnx.targets.burn.ops.operands import may_be_empty
 from unonnx.targets.burn.syntax import generic, module, negate, ops, option, ref, spell, struct, with_rank
 
 
-@spell(ATTENTION)
+@spell(ATTENTION, ignores="dropout")
 def attention(
     c: Context,
     query: Tensor,
@@ -38,8 +39,16 @@ def attention(
         k, v = (ops.repeat_heads(x, c.dim(outer[-1])) for x in (k, v))
 
     is_bool = mask is not None and mask.type.dtype == DType.BOOL
-    hidden = negate(with_rank(mask, rank)) if mask is not None and is_bool else None
-    bias = with_rank(mask, rank) if mask is not None and not is_bool else None
+    given = None if mask is None else negate(with_rank(mask, rank)) if is_bool else with_rank(mask, rank)
+    is_one_row = mask is not None and mask.type.dims[-2:-1] in ((), (1,)) and length != 1
+    if (
+        given is not None
+        and is_native
+        and is_one_row
+        and not may_be_empty(c, query.type.dims + key.type.dims)
+    ):
+        given = given.expand([-1, -1, c.dim(length), -1])  # or the CPU kernel copies it for every head
+    hidden, bias = (given, None) if is_bool else (None, given)
     if is_causal and not (is_native and length == key.type.dims[-2]):
         q, k = c.let(q, "query"), c.let(k, "key")
         hidden, is_causal = ops.future_keys(ref(q), ref(k)), 0

@@ -24,7 +24,7 @@ def pad_list(c: Context, before: Shape, after: Shape) -> tuple[Any, ...]:
     return tuple(c.dim(pad) for pair in reversed(list(zip(before, after, strict=True))) for pad in pair)
 
 
-def padded(c: Context, x: Expr, window: Sliding, value: Any = None) -> Expr:
+def padded(c: Context, x: Expr, window: Sliding, value: Any = None, mode: str | None = None) -> Expr:
     pads = static((*window.before, *window.after))
     if pads is None:
         more_before = c.node.attribute("auto_pad") == "SAME_LOWER"
@@ -32,7 +32,7 @@ def padded(c: Context, x: Expr, window: Sliding, value: Any = None) -> Expr:
         return ops.pad_same(x, spans, strides, more_before=unless(False, more_before), value=value)
     if not any(pads):
         return x
-    return F.pad(x, setting("pads", pad_list(c, window.before, window.after)), value=value)
+    return F.pad(x, setting("pads", pad_list(c, window.before, window.after)), mode=mode, value=value)
 
 
 def keywords(**arguments: tuple[Any, Any]) -> dict[str, Expr]:
@@ -73,21 +73,27 @@ def _layer(c: Context, kind: Expr, window: Sliding, channels: tuple[Any, Any], *
 
 
 @spell("Conv", ignores=GEOMETRY)
-def conv_layer(c: Context, x: Tensor, weight: Value, bias: Value | None, *, group: int) -> Expr:
+def conv_layer(
+    c: Context, x: Tensor, weight: Value, bias: Value | None, *, group: int, padding_mode: str | None
+) -> Expr:
     window = sliding(c.node, _kernel(weight))
     filters, channels, *_ = weight.tensor.dims
     arguments = _arguments(window, group, padding=window.even_pads or (0,))
+    arguments |= {"padding_mode": (padding_mode, "zeros")} if padding_mode else {}
     layer = _layer(c, _native(nn, "Conv", window), window, (channels * group, filters), **arguments)
     return layer(x if window.even_pads else padded(c, x, window))
 
 
 @spell("Conv", ignores=GEOMETRY)
-def conv(c: Context, x: Tensor, weight: Tensor, bias: Tensor | None, *, group: int) -> Expr:
+def conv(
+    c: Context, x: Tensor, weight: Tensor, bias: Tensor | None, *, group: int, padding_mode: str | None
+) -> Expr:
     window = sliding(c.node, _kernel(weight.value))
     if window.rank > 3:
         return ops.conv_nd(padded(c, x, window), weight, bias, window.strides, window.dilations, group)
-    arguments = keywords(**_arguments(window, group, padding=window.even_pads or (0,)))
-    operands = [x if window.even_pads else padded(c, x, window), weight, *filter(None, [bias])]
+    own_pads = None if padding_mode else window.even_pads
+    arguments = keywords(**_arguments(window, group, padding=own_pads or (0,)))
+    operands = [x if own_pads else padded(c, x, window, mode=padding_mode), weight, *filter(None, [bias])]
     return _native(F, "conv", window)(*operands, **arguments)
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from unonnx.emit.code import Expr
+from unonnx.emit.code import Expr, choice, setting
 from unonnx.emit.context import Context
 from unonnx.emit.layers import may_count_from_end, table_size
+from unonnx.emit.layout import SELF
 from unonnx.emit.spelling import Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Value
@@ -47,12 +48,14 @@ def attention(
     scale: float | None,
     is_causal: int,
     grouped: int,
+    dropout: float | None,
 ) -> Expr:
     return F.scaled_dot_product_attention(
         query,
         key,
         value,
         attn_mask=mask,
+        dropout_p=choice(SELF.training, setting("dropout", dropout), 0.0) if dropout else None,
         is_causal=unless(False, bool(is_causal)),
         scale=scale,
         enable_gqa=unless(False, bool(grouped)),

@@ -27,9 +27,8 @@ from unonnx.targets.torch.idioms import (
     untransposed,
     varying,
 )
+from unonnx.targets.torch.padding_modes import PAD_MODES
 from unonnx.targets.torch.syntax import F, new, nn, number, ops, sizes, spell, spread, torch, unless
-
-_PAD_MODES = {"reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
 
 @spell("Shape")
@@ -235,13 +234,9 @@ def native_pad(
         value = 0 if fill is None or fill.shape == (0,) else _constant_fill(c, fill)
         return F.pad(x, _padding(flat), value=unless(0, value))
     flat += [0, 0] * (rank - 2 - len(flat) // 2)
-    if (
-        mode not in _PAD_MODES
-        or len(flat) > 2 * min(3, rank - 1)
-        or not _torch_can_pad(c, x, positions, mode)
-    ):
+    if mode not in PAD_MODES or len(flat) > 2 * min(3, rank - 1) or not _torch_can_pad(c, x, positions, mode):
         raise UnsupportedError("F.pad does not have this form")
-    return F.pad(x, _padding(flat), mode=_PAD_MODES[mode])
+    return F.pad(x, _padding(flat), mode=PAD_MODES[mode])
 
 
 def _extent(x: Tensor, axis: int) -> Dim:
@@ -287,7 +282,7 @@ def pad(
     if mode == "constant":
         value = None if fill is None or fill.shape == (0,) else c.tensor(fill)
         return ops.pad_with(x, pads, value=value, axes=axes)
-    if mode not in _PAD_MODES:
+    if mode not in PAD_MODES:
         raise UnsupportedError(f"mode {mode!r:.40} is not supported")
     return ops.pad_from_inside(x, pads, mode, axes=axes)
 
