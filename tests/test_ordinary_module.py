@@ -4,11 +4,12 @@ import copy
 import io
 import pickle
 
+import numpy as np
 import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_same, run_ort
+from support import assert_same, parse, run_ort
 from torch import nn
 
 import unonnx
@@ -130,6 +131,19 @@ def test_it_is_the_original_in_both_modes(original, module):
     assert not torch.allclose(outputs[0], at_rest)
     torch.testing.assert_close(module.state_dict(), original.state_dict())
     torch.testing.assert_close(module.eval()(*inputs), original.eval()(*inputs))
+
+
+@pytest.mark.parametrize(
+    ("name", "follows_the_mode"), [("/dropout/Dropout", True), ("/prenet/Dropout", False)]
+)
+def test_only_a_dropout_layer_stops_dropping(name, follows_the_mode, tmp_path):
+    model = parse("g (float[N] x) => (float[N] y) { y = Dropout (x, p, on) }", p=np.float32(0.5), on=True)
+    model.graph.node[0].name, x = name, torch.ones(100)
+    assert torch.equal(unonnx.to_torch(model)(x), x) == follows_the_mode
+    assert (
+        any("training mode" in note for note in unonnx.convert(model, tmp_path / "m").notes)
+        == follows_the_mode
+    )
 
 
 def test_optimizer_steps_lower_the_loss(original, module):

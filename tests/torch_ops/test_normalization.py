@@ -24,6 +24,8 @@ def test_batch_normalization(shape, given):
 def test_batch_normalization_in_training_mode():
     inputs = Fed(floats(4, 3, 2), (0,)), *statistics(3)
     check(*one_node("BatchNormalization", *inputs, outputs=3, training_mode=1, momentum=0.8))
+    module = unonnx.to_torch(one_node("BatchNormalization", *inputs, outputs=3, training_mode=1)[0])
+    assert len(list(module.parameters())) == 2  # not the statistics
 
 
 def test_batch_normalization_is_a_layer_with_its_momentum():

@@ -7,7 +7,7 @@ import onnx
 import pytest
 import torch
 from one_node import Draw, Fed, check, one_node, source_of
-from support import assert_same, floats, run_ort
+from support import assert_same, floats, parse, run_ort
 from torch import nn
 
 import unonnx
@@ -143,6 +143,25 @@ def test_stacked_layers_can_be_taken_apart_again(monkeypatch):
 def test_an_unusual_cell_is_no_layer(near_miss):
     inputs = Fed(floats(3, 2, 2)), floats(1, 8, 2), floats(1, 8, 2, seed=1)
     assert "nn.LSTM" not in check(*one_node("LSTM", *inputs, hidden_size=2, **near_miss))
+
+
+def test_weights_whose_gates_the_graph_reorders_are_one_layer_for_two_calls():
+    """As exporters leave large weights. A weight that something else reads too stays as it is."""
+    text = "g (float[T,N,2] x) => (float[1,N,2] y) { %s y = Add (first, second) }"
+    call = """r{0} = Slice (weight, zero, two) z{0} = Slice (weight, two, four)
+        n{0} = Slice (weight, four, six)
+        joined{0} = Concat <axis = 0> (z{0}, r{0}, n{0})
+        w{0} = Unsqueeze (joined{0}, zero)
+        steps{0}, {0} = GRU <hidden_size = 2, linear_before_reset = 1> ({1}, w{0}, recurrence)
+    """
+    calls = call.format("first", "x") + call.format("second", "first")
+    bounds = {"zero": [0], "two": [2], "four": [4], "six": [6]}
+    model = parse(text % calls, weight=floats(6, 2), recurrence=floats(1, 6, 2), **bounds)
+    assert check(model, {"x": floats(3, 2, 2)}).count("nn.GRU(") == 1
+    (layer,) = unonnx.to_torch(model).children()
+    assert_same(layer.weight_ih_l0.detach(), floats(6, 2), 0, 0)
+    model.graph.output.add(name="weight")
+    assert "nn.GRU(" not in check(model, {"x": floats(3, 2, 2)})
 
 
 def test_a_learned_first_state_stays_though_it_is_zeros():

@@ -141,13 +141,21 @@ def _origin(value: Value, among: tuple[str, ...] | None = None) -> str:
         if node is None or not node.operands:
             break
         scales = node.op == "Mul" and node.operands[-1].data is not None and not node.operands[-1].trainable
-        if node.op not in _VIEWS and not (scales and among):
+        if node.op not in _VIEWS and not (scales and among) and not _doubles(node):
             break
-        value = node.operands[0]
+        value = node.operands[-1 if node.op == "Concat" else 0]
     found = _BY_ORIGIN.get(value.producer.op, "") if value.producer else ""
     if value.producer is None and value.data is None and "mask" in value.name.lower():
         found = "mask"
     return found if among is None or found in among else ""
+
+
+def _doubles(node: Node) -> bool:
+    """Whether it joins a value, or its negative, to that value, as rotary tables are made."""
+    first = node.operands[0]
+    if first.producer is not None and first.producer.op == "Neg":
+        first = first.producer.operands[0]
+    return node.op == "Concat" and node.operands[1:] == [first]
 
 
 def size_name(size: Dim, given: set[str]) -> str:

@@ -58,6 +58,9 @@ class Builder:
     def constant(self, values: ArrayLike, dtype: DType | None = None) -> Value:
         return Value.constant(Data.of(values, dtype))
 
+    def cast(self, x: Value, dtype: DType) -> Value:
+        return x if x.dtype == dtype else self.Cast(x, to=int(dtype))
+
     def size(self, x: Value, axis: int) -> Value:
         """One dim of `x` as an int64 vector of length 1, ready for Concat."""
         return self.Shape(x, start=axis, end=axis + 1 or None)

@@ -38,11 +38,15 @@ def attention(b: Builder, node: Node) -> Replacement:
         and not any(output.uses for output in node.outputs[3:])
     ):
         grouped = int(query.tensor.dims[1] != key.tensor.dims[1])
-        parts = query, key, _cast(b, value, query.dtype), mask
-        y = b.op(ATTENTION, *parts, scale=node.attribute("scale"), grouped=grouped)
+        # In float16 a fused kernel rounds the weights too coarsely for ONNX's tests.
+        dtype = DType.FLOAT32 if query.dtype == DType.FLOAT16 else query.dtype
+        parts = [
+            x if x is None or x.dtype == DType.BOOL else b.cast(x, dtype) for x in (query, key, value, mask)
+        ]
+        y = b.cast(b.op(ATTENTION, *parts, scale=node.attribute("scale"), grouped=grouped), query.dtype)
     else:
         stages = _weights(b, node, _scores(b, node, query, key), mask)
-        y = b.MatMul(stages[-1], _cast(b, _for_each_head(b, value, query), query.dtype))
+        y = b.MatMul(stages[-1], b.cast(_for_each_head(b, value, query), query.dtype))
     if node.operands[0].tensor.rank == 3:
         width = y.tensor.dims[1] * y.tensor.dims[3]
         y = b.Reshape(b.Transpose(y, perm=_HEADS_FIRST), [0, 0, width if isinstance(width, int) else -1])
@@ -54,9 +58,9 @@ def flex_attention(b: Builder, node: Node) -> Replacement:
     query, key, value = node.operands
     usual = DType.FLOAT64 if query.dtype == DType.FLOAT64 else DType.FLOAT32
     precision = DType(node.attribute("softmax_precision") or usual)
-    scores = _through(b, node.attribute("score_mod"), _cast(b, _scores(b, node, query, key), precision))
+    scores = _through(b, node.attribute("score_mod"), b.cast(_scores(b, node, query, key), precision))
     weights = _through(b, node.attribute("prob_mod"), b.Softmax(scores, axis=-1))
-    return _cast(b, b.MatMul(weights, _cast(b, _for_each_head(b, value, query), precision)), query.dtype)
+    return b.cast(b.MatMul(weights, b.cast(_for_each_head(b, value, query), precision)), query.dtype)
 
 
 def _through(b: Builder, graph: Graph | None, x: Value) -> Value:
@@ -68,10 +72,6 @@ def _through(b: Builder, graph: Graph | None, x: Value) -> Value:
     for node in nodes:
         b.add(node)
     return graph.outputs[0]
-
-
-def _cast(b: Builder, x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else b.Cast(x, to=int(dtype))
 
 
 def _by_head(b: Builder, x: Value, heads: int | None) -> Value:
@@ -113,13 +113,13 @@ def _weights(b: Builder, node: Node, scores: Value, mask: Value | None) -> list[
     capped = masked = b.Mul(b.Tanh(b.Div(scores, cap)), cap) if cap > 0 else scores
     if mask is not None:
         masked = b.Where(mask, capped, -math.inf) if mask.dtype == DType.BOOL else b.Add(capped, mask)
-    logits = _cast(b, masked, DType(node.attribute("softmax_precision") or scores.dtype))
+    logits = b.cast(masked, DType(node.attribute("softmax_precision") or scores.dtype))
     if mask is None:
-        return [scores, capped, masked, _cast(b, b.Softmax(logits, axis=-1), scores.dtype)]
+        return [scores, capped, masked, b.cast(b.Softmax(logits, axis=-1), scores.dtype)]
     # A row with nothing to attend to gives zeros, and no NaN in the gradient either.
     is_empty = b.Equal(b.ReduceMax(logits, [-1]), -math.inf)
     weights = b.Where(is_empty, 0, b.Softmax(b.Where(is_empty, 0, logits), axis=-1))
-    return [scores, capped, masked, _cast(b, weights, scores.dtype)]
+    return [scores, capped, masked, b.cast(weights, scores.dtype)]
 
 
 def _mask(b: Builder, node: Node, query: Value, key: Value) -> Value | None:
@@ -129,7 +129,7 @@ def _mask(b: Builder, node: Node, query: Value, key: Value) -> Value | None:
         if given.tensor.rank < 2:
             given = b.Unsqueeze(given, list(range(2 - given.tensor.rank)))
         is_bool = given.dtype == DType.BOOL
-        given = given if is_bool else _cast(b, given, query.dtype)
+        given = given if is_bool else b.cast(given, query.dtype)
         if given.tensor.dims[-1] != key.tensor.dims[2]:
             pads = b.Concat([0], b.Sub(b.size(key, 2), b.size(given, -1)), axis=0)
             given = b.Pad(given, pads, False if is_bool else -math.inf, [-1])

@@ -8,12 +8,8 @@ from unonnx.passes.builder import Builder, Replacement
 from unonnx.passes.legalize import decompose
 
 
-def _cast(b: Builder, x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else b.Cast(x, to=int(dtype))
-
-
 def _widened(b: Builder, x: Value) -> Value:
-    return _cast(b, x, DType.FLOAT64 if x.dtype == DType.FLOAT64 else DType.FLOAT32)
+    return b.cast(x, DType.FLOAT64 if x.dtype == DType.FLOAT64 else DType.FLOAT32)
 
 
 def _moments(b: Builder, x: Value, axes: list[int]) -> tuple[Value, Value, Value]:
@@ -41,33 +37,35 @@ def layer_normalization(b: Builder, node: Node) -> Replacement:
     x, scale, *bias = node.operands
     mean, centered, variance = _moments(b, _widened(b, x), _trailing_axes(node))
     inverse = _inverse_root(b, node, variance)
-    y = b.Mul(_cast(b, b.Mul(centered, inverse), x.dtype), scale)
+    y = b.Mul(b.cast(b.Mul(centered, inverse), x.dtype), scale)
     stash = DType(node.attribute("stash_type"))
-    return b.Add(y, *bias) if bias else y, _cast(b, mean, stash), _cast(b, inverse, stash)
+    return b.Add(y, *bias) if bias else y, b.cast(mean, stash), b.cast(inverse, stash)
 
 
 @decompose("RMSNormalization")
 def rms_normalization(b: Builder, node: Node) -> Replacement:
     x, scale = _widened(b, node.operands[0]), node.operands[1]
     inverse = _inverse_root(b, node, b.ReduceMean(b.Mul(x, x), _trailing_axes(node)))
-    return b.Mul(_cast(b, b.Mul(x, inverse), scale.dtype), scale)
+    return b.Mul(b.cast(b.Mul(x, inverse), scale.dtype), scale)
 
 
 @decompose("BatchNormalization")
 def batch_normalization(b: Builder, node: Node) -> Replacement:
     x, *parameters = node.operands
+    for statistic in parameters[2:]:
+        statistic.trainable = False  # which nothing would show once the node is gone
     wide, space = _widened(b, x), list(range(2, x.tensor.rank))
-    flat = [_cast(b, vector, wide.dtype) for vector in parameters]
+    flat = [b.cast(vector, wide.dtype) for vector in parameters]
     scale, bias, mean, variance = (b.Unsqueeze(v, [axis - 1 for axis in space]) if space else v for v in flat)
     running = parameters[2:]
     if node.attribute("training_mode"):
         mean, centered, variance = _moments(b, wide, [0, *space])
         momentum = node.attribute("momentum")
         running = [
-            _cast(b, b.Add(b.Mul(old, momentum), b.Mul(b.Reshape(new, [-1]), 1 - momentum)), running[0].dtype)
+            b.cast(b.Add(b.Mul(old, momentum), b.Mul(b.Reshape(new, [-1]), 1 - momentum)), running[0].dtype)
             for old, new in zip(flat[2:], (mean, variance), strict=True)
         ]
     else:
         centered = b.Sub(wide, mean)
     y = b.Add(b.Mul(centered, b.Mul(_inverse_root(b, node, variance), scale)), bias)
-    return _cast(b, y, x.dtype), *running
+    return b.cast(y, x.dtype), *running

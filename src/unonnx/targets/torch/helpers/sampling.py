@@ -1,7 +1,6 @@
 """Sampling at computed positions."""
 
 import itertools
-import math
 
 import torch
 from torch import Tensor
@@ -38,5 +37,5 @@ def grid_sample(x: Tensor, grid: Tensor, mode: str, padding: str, align_corners:
     y = grid.new_zeros(())
     for corner in itertools.product(*axes):
         indices, weights = zip(*corner, strict=True)
-        y = y + x.movedim(1, -1)[(batch, *indices)] * math.prod(weights)[..., None]
+        y = y + x.movedim(1, -1)[(batch, *indices)] * torch.stack(weights, -1).prod(-1, keepdim=True)
     return y.movedim(-1, 1).to(x.dtype)

@@ -85,7 +85,7 @@ def deform_conv(
     rank, taps = len(space), math.prod(kernel)
     offset = offset.flatten(2).unflatten(1, (-1, taps, rank))  # [batch, offset group, tap, axis, place]
     grid = torch.meshgrid(*(torch.arange(n, device=x.device) for n in (*kernel, *out)), indexing="ij")
-    corners: list[tuple[Tensor | int, Tensor | int]] = [(0, 1)]  # flat index and weight
+    corners = [(x.new_zeros((), dtype=torch.long), x.new_ones(()))]  # flat index and weight
     for axis, size in enumerate(space):
         regular = grid[axis] * dilation[axis] + grid[rank + axis] * stride[axis] - pads_before[axis]
         position = (regular.reshape(taps, -1) + offset[:, :, :, axis]).flatten(2)
@@ -99,13 +99,12 @@ def deform_conv(
     image = x.flatten(2).unflatten(1, (offset.shape[1], -1))
     seen = x.new_zeros(())
     for index, share in corners:
-        assert isinstance(index, Tensor) and isinstance(share, Tensor)
         seen = seen + image.take_along_dim(index[:, :, None], 3) * share[:, :, None]
     if mask is not None:
         seen = seen * mask.unflatten(1, (-1, 1, taps)).flatten(3)
     seen = seen.unflatten(3, (taps, -1)).flatten(1, 3).unflatten(1, (groups, -1))
     y = (weight.flatten(1).unflatten(0, (groups, -1)) @ seen).flatten(1, 2)
-    return (y if bias is None else y + bias[:, None]).unflatten(2, out)
+    return torch.unflatten(y if bias is None else y + bias[:, None], 2, out)
 
 
 def avg_pool(

@@ -46,7 +46,7 @@ def recurrent(
     first, recurrence, bias = weights[:3]
     assert first is not None and recurrence is not None
     directions, _, hidden = recurrence.tensor.dims
-    stored = {}
+    stored: dict[str, Stored] = {}
     for depth in range(len(weights) // 3):
         own = weights[3 * depth :][:3]
         parts = {

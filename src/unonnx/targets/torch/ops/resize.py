@@ -98,7 +98,9 @@ def _picks_alike(axis: _Axis) -> bool:
     if not isinstance(axis.old, int) or not isinstance(axis.new, int) or not axis.old * axis.new:
         return False
     old, new, at = np.float32(axis.old), np.float32(axis.new), np.arange(axis.new, dtype=np.float32)
-    scale, step = (new / old, old / new) if axis.scale is None else np.float32([axis.scale, 1 / axis.scale])
+    scale, step = (
+        (new / old, old / new) if axis.scale is None else np.array([axis.scale, 1 / axis.scale], "f")
+    )
     is_doubled = axis.scale is not None and axis.new == 2 * axis.old  # torch then ignores the scale
     return not is_doubled and bool((np.floor(at / scale) == np.floor(at * step)).all())
 
@@ -146,7 +148,9 @@ def interpolate(c: Context, x: Tensor, roi: Value | None, scales: Value | None, 
     by_position = {axis.position: axis for axis in changed}
     if changed[0].scale is None:
         size = [by_position[i].size if i in by_position else c.dim(shape[i]) for i in spatial]
-        target = {"size": tuple(setting("size", n) if isinstance(n, int) else n for n in size)}
+        target: dict[str, Any] = {
+            "size": tuple(setting("size", n) if isinstance(n, int) else n for n in size)
+        }
     else:
         factors = [
             (by_position[i].factor or by_position[i].scale) if i in by_position else 1 for i in spatial
