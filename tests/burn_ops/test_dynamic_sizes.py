@@ -188,7 +188,15 @@ def test_a_common_form_is_one_call(body, call, tmp_path):
     unonnx.convert(build(f"float[A,B,C] x\n{body}"), tmp_path, target="burn", module_only=True)
     source = (tmp_path / "model.rs").read_text()
     assert call in source
-    assert "ops::" not in source
+    assert "mod ops" not in source
+
+
+@pytest.mark.parametrize(("shape", "call"), [("A,B", "mask_fill"), ("B", "mask_where")])
+def test_a_tensor_that_the_mask_enlarges_is_not_filled(shape, call, tmp_path):
+    """The gradient of Burn's `mask_fill` is not summed over the axes that were broadcast."""
+    model = build(f"float[{shape}] x, bool[A,B] m\ny0 = Where(m, 2.0, x)")
+    unonnx.convert(model, tmp_path, target="burn", module_only=True)
+    assert call in (tmp_path / "model.rs").read_text()
 
 
 @pytest.mark.parametrize(

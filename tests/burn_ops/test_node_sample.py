@@ -11,11 +11,13 @@ from unonnx.pipeline import Settings, prepare
 
 BURN = targets.get("burn")
 # For the operators that have no node test.
-SEQUENCES = """g (float[N,3] x) => (y, count) {
+SEQUENCES = """g (float[N,3] x) => (y, count, pair, maybe) {
     parts = SplitToSequence(x)
     fewer = SequenceErase(parts)
     y = ConcatFromSequence<axis=1>(fewer)
     count = SequenceLength(fewer)
+    pair = SequenceConstruct(x, y)
+    maybe = Optional(y)
 }"""
 MOMENTS = """g (float[N] x) => (means, squares) {
     a = RandomUniformLike<low=1.0, high=3.0>(x)

@@ -106,7 +106,7 @@ def max_unpool(b: Builder, node: Node) -> Replacement:
 def columns_to_image(b: Builder, node: Node) -> Replacement:
     """Each element is added at its place in the padded image, which is then cropped."""
     x, image, block = node.operands
-    if not isinstance(count := math.prod(image.tensor.dims), int):  # type: ignore[type-var]
+    if not isinstance(count := math.prod(image.tensor.dims), int):
         raise UnsupportedError("the number of spatial axes is not known before the model runs")
     strides, dilations = (node.attribute(name, [1] * count) for name in ("strides", "dilations"))
     pads = node.attribute("pads", [0] * 2 * count)

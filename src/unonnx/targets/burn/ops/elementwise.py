@@ -11,6 +11,7 @@ from unonnx.emit.spelling import Operand, Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Node, Value
 from unonnx.ir.types import DType
+from unonnx.passes import facts
 from unonnx.passes.builder import Builder, Replacement
 from unonnx.targets.burn import syntax as rust
 from unonnx.targets.burn.ops.operands import (
@@ -202,7 +203,8 @@ def where(c: Context, condition: Tensor, yes: Value, no: Value) -> Expr:
     if c.is_scalar(no):
         yes, no, mask = no, yes, rust.negate(mask)
     base: Expr = operand(c, c.tensor(no))
-    if c.is_scalar(yes):
+    # `mask_fill` gives a wrong gradient to a tensor that the mask enlarges.
+    if c.is_scalar(yes) and facts.fits_into(condition.type.shape, no.shape):
         return base.mask_fill(mask, c.scalar(yes))
     return base.mask_where(mask, operand(c, c.tensor(yes)))
 

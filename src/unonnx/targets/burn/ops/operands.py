@@ -21,7 +21,7 @@ from unonnx.ir.graph import Node, Value
 from unonnx.ir.types import DType
 from unonnx.passes import facts
 from unonnx.passes.builder import Builder, Replacement
-from unonnx.targets.burn.syntax import generic, ops, option_of, rank_of, ref, with_rank
+from unonnx.targets.burn.syntax import full, generic, ops, option_of, rank_of, ref, with_rank
 
 HALVES = {DType.FLOAT16: DType.FLOAT32, DType.BFLOAT16: DType.FLOAT32}
 # Burn cannot scatter bools, and its CPU backend labels those that it selects as bytes.
@@ -38,6 +38,8 @@ def may_be_empty(c: Context, shape: Iterable[Dim]) -> bool:
 
 def lifted(c: Context, x: Tensor, rank: int) -> Expr:
     """With leading axes added, since Burn broadcasts only between equal ranks."""
+    if x.value.data is not None and c.is_scalar(x.value):
+        return full(c, [1] * rank, c.scalar(x.value), x.type.dtype)
     if rank_of(x) < rank and may_be_empty(c, x.type.dims):
         return generic(ops.unsqueeze, rank, "_", "_")(x, ref(list(range(rank - rank_of(x)))))
     return with_rank(x, rank)
