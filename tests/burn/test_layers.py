@@ -69,6 +69,8 @@ MODELS = {
         for op in ("LSTM", "GRU")
         for direction in ("forward", "reverse", "bidirectional")
     },
+    "strided_pointwise": one_node("Conv", IMAGE, floats(4, 8, 1, 1), strides=[2, 3]),
+    "attention_with_padding": attention((2, 2, 3, 8), (2, 2, 5, 8), floats(2, 1, 1, 5)),
     "LayerNorm": one_node("LayerNormalization", IMAGE, *WEIGHTS[:2], epsilon=0.1),
     "RmsNorm": one_node("RMSNormalization", IMAGE, WEIGHTS[0], opset=23),
     "GroupNorm": one_node("GroupNormalization", IMAGE, *WEIGHTS[:2], num_groups=2),

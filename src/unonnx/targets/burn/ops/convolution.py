@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from unonnx.emit.code import Code, Expr, attribute, name
@@ -16,7 +17,7 @@ from unonnx.passes.facts import static
 from unonnx.passes.sliding import Ints, Sliding, sliding, transposed_sliding
 from unonnx.targets.burn.layers import configured, held, require_float
 from unonnx.targets.burn.ops.operands import HALVES, in_single_precision, refuse_types
-from unonnx.targets.burn.syntax import lower, module, ops, option, option_of, spell, usize
+from unonnx.targets.burn.syntax import lower, module, ops, option, option_of, slices, span, spell, usize
 
 GEOMETRY = "auto_pad dilations kernel_shape pads strides"  # the attributes that `sliding` reads
 _TRANSPOSED_GEOMETRY = f"{GEOMETRY} output_padding output_shape"
@@ -73,13 +74,18 @@ def _layer(c: Context, kind: str, window: Sliding, channels: Sequence[Any], **op
 @spell("Conv", ignores=GEOMETRY)
 def conv_layer(c: Context, x: Tensor, weight: Value, bias: Value | None, *, group: int) -> Expr:
     window = _window(c, x, weight)
+    source: Expr = x
+    if set(window.kernel) == {1} and window.even_pads == (0,) * window.rank and set(window.strides) != {1}:
+        # Without a stride it is one matrix product, which is twice as fast on the CPU.
+        source = x.slice(slices(span(), span(), *(span(step=stride) for stride in window.strides)))
+        window = replace(window, strides=(1,) * window.rank)
     filters, channels, *_ = weight.tensor.dims
     pads = window.even_pads if window.rank == 3 else static((*window.before, *window.after))
     options = {}
     if pads is not None:
         options["padding"] = name(f"PaddingConfig{window.rank}d").Explicit(*per_axis("padding", pads, 0))
     layer = _layer(c, "Conv", window, (channels * group, filters), **options)
-    return layer.forward(padded(c, x, window) if pads is None else x)
+    return layer.forward(padded(c, x, window) if pads is None else source)
 
 
 @spell("Conv", ignores=GEOMETRY)

@@ -10,7 +10,8 @@ from unonnx.ir.graph import Value
 from unonnx.ir.types import DType
 from unonnx.passes.facts import static
 from unonnx.targets.burn.layers import configured, held, require_float
-from unonnx.targets.burn.syntax import module, ops, option, option_of, spell, usize
+from unonnx.targets.burn.ops.operands import HALVES, in_single_precision, refuse_types
+from unonnx.targets.burn.syntax import lower, module, ops, option, option_of, spell, usize
 
 _EPSILON = 1e-5  # Burn's default
 
@@ -132,7 +133,7 @@ def batch_norm(
 
 @spell("LRN")
 def local_response_norm(c: Context, x: Tensor, *, size: int, alpha: float, beta: float, bias: float) -> Expr:
-    require_float(x)
+    refuse_types(x, HALVES)
     source = c.let(x)
     return source / (ops.nearby_mean(source.square(), size) * alpha + bias).powf_scalar(beta)
 
@@ -140,9 +141,12 @@ def local_response_norm(c: Context, x: Tensor, *, size: int, alpha: float, beta:
 @spell("LpNormalization")
 def lp_normalization(c: Context, x: Tensor, *, axis: int, p: int) -> Expr:
     """Zeros stay zeros."""
-    require_float(x)
+    refuse_types(x, HALVES)
     if p not in (1, 2):
         raise UnsupportedError(f"p must be 1 or 2, not {p}")
     source = c.let(x)
     norm = c.let(source.abs().sum_dim(axis) if p == 1 else source.square().sum_dim(axis).sqrt(), "norm")
     return source / norm.mask_fill(norm.equal_scalar(0), 1)
+
+
+lower("LRN", "LpNormalization")(in_single_precision)  # squares overflow

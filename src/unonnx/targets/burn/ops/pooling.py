@@ -16,7 +16,8 @@ from unonnx.passes.facts import static
 from unonnx.passes.sliding import Sliding, rounds_up, sliding, uncounted_pads, whole_window
 from unonnx.targets.burn.layers import require_float, with_options
 from unonnx.targets.burn.ops.convolution import GEOMETRY, pad_pairs, padded, per_axis
-from unonnx.targets.burn.syntax import module, ops, option_of, ref, spell
+from unonnx.targets.burn.ops.operands import HALVES, in_single_precision, refuse_types
+from unonnx.targets.burn.syntax import lower, module, ops, option_of, ref, spell
 
 _IGNORED = f"{GEOMETRY} ceil_mode"
 
@@ -72,7 +73,7 @@ def average_pool(c: Context, x: Tensor, *, count_include_pad: int) -> Expr:
 
 @spell("AveragePool", ignores=_IGNORED)
 def any_average_pool(c: Context, x: Tensor, *, count_include_pad: int) -> Expr:
-    require_float(x)
+    refuse_types(x, HALVES)
     if not count_include_pad:
         window = whole_window(c.node)
         return ops.window_mean(x, _axes(window), pad_pairs(c, window.before, window.after))
@@ -82,6 +83,7 @@ def any_average_pool(c: Context, x: Tensor, *, count_include_pad: int) -> Expr:
 
 @spell("LpPool", ignores=_IGNORED)
 def lp_pool(c: Context, x: Tensor, *, p: int) -> Expr:
+    refuse_types(x, HALVES)
     window = whole_window(c.node)
     return ops.window_sum(padded(c, x.abs().powi_scalar(p), window), _axes(window)).powf_scalar(1 / p)
 
@@ -93,10 +95,14 @@ def global_pool(c: Context, x: Tensor, *, p: int | None) -> Expr:
         raise UnsupportedError("it has no spatial axis")
     axes = ref(list(range(2, x.type.rank)))
     if p is not None:
+        refuse_types(x, HALVES)
         return x.abs().powi_scalar(p).sum_dims(axes).powf_scalar(1 / p)
     if c.node.op == "GlobalMaxPool":
         return x.max_dims(axes)
     return module.adaptive_avg_pool2d(x, [1, 1]) if x.type.rank == 4 else x.mean_dims(axes)
+
+
+lower("AveragePool", "LpPool", "GlobalLpPool")(in_single_precision)  # sums overflow
 
 
 @spell("MaxUnpool", ignores=GEOMETRY)
