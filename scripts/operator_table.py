@@ -11,8 +11,14 @@ from unonnx.passes.legalize import decompose
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 MARKER = "<!-- Everything below is written by scripts/operator_table.py. -->\n"
-# The reader and the upgrade turn these into something else before a target sees them.
-REPLACED = {"Constant": "constant", "Scatter": "as ScatterElements", "Upsample": "as Resize"}
+# Earlier stages turn these into something else before a target sees them.
+REPLACED = {
+    "Constant": "constant",
+    "Scatter": "as ScatterElements",
+    "Shape": "host integers",
+    "Size": "host integers",
+    "Upsample": "as Resize",
+}
 
 
 def support(op, target):

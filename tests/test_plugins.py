@@ -66,7 +66,7 @@ def quantize(x):
 def test_helpers_optional_inputs_and_several_outputs_in_a_loop():
     model = custom(
         """g (float[n] x, int64 steps) => (float[n] y, float[m] sums, uint8[n] codes) {
-            y, sums = Loop(steps, , x) <body = step (int64 i, bool go, float[n] a) => (bool on, float[n] b, float s) {
+            y, sums = Loop(steps, , x) <body = step (int64 i, bool go, float[n] a) => (on, b, s) {
                 on = Identity(go)
                 b, s = my.Step<gains = [2.0, 3.0], table = float[1] {0.5}>(a, , x)
             }>

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from single import Given, check, integers, single, source_of
+from single import Given, check, integers, run, single, source_of
 from support import assert_matches_ort, assert_same, floats, parse, run_ort
 
 import unonnx
@@ -154,6 +154,8 @@ def test_group_query_attention(step):
 def test_group_query_attention_options():
     caches, step = (floats(12, 8), floats(12, 8, seed=1)), (3, 4, [7])
     grouped(*step, *caches, Given(np.array([[2, 9, 4]])), do_rotary=1, rotary_interleaved=1)
+    grouped(3, 0, [3, 3], *caches, Given(np.array([[2, 9, 4], [0, 1, 2]])), do_rotary=1)
+    grouped(1, 4, [5, 3], *caches, Given(np.array([[2], [7]])), do_rotary=1)
     grouped(*step, softcap=1.5, smooth_softmax=1)
     grouped(*step, None, None, None, Given(floats(1, 4, 3, 7)), floats(4))
     grouped(*step, None, None, None, Given(floats(1, 1, 3, 7)))
@@ -269,6 +271,27 @@ def test_quantized_mixture_of_experts(bits, block, centred, normalize):
     assert_dequantized_matches(model, feed)
 
 
+def test_other_layouts_of_gated_experts():
+    """ONNX Runtime's CPU kernel has only the interleaved one."""
+    first, second = floats(4, 32, 32) / 6, floats(4, 32, 16) / 4
+    gate, up = first[:, ::2], first[:, 1::2]
+    attributes = SWIGLU | {"k": 2, "activation_type": "swiglu"}
+    (want,) = run_ort(*single(MS + "MoE", TOKENS, ROUTER, first, None, second, **attributes))
+    for fusion, weights in ((2, [np.hstack([gate, up]), None, second]), (0, [gate, None, second, None, up])):
+        assert_same(run(MS + "MoE", TOKENS, ROUTER, *weights, **attributes | {"swiglu_fusion": fusion}), want)
+
+
+@pytest.mark.parametrize("normalize", [0, 1])
+def test_quantized_experts_with_zero_points_by_row_and_given_weights(normalize):
+    first, second = (
+        [integers(0, 256, 4, n, 16, dtype=np.uint8), abs(floats(4, n)) / 32, None] for n in (64, 32)
+    )
+    zero_points = [integers(0, 256, 4, n, dtype=np.uint8) for n in (32, 16)]
+    inputs = *first, *second, None, None, None, *zero_points, None, Given(abs(floats(6, 4, seed=1)), "tokens")
+    attributes = SWIGLU | {"k": 2, "activation_type": "swiglu", "normalize_routing_weights": normalize}
+    check(MS + "QMoE", TOKENS, ROUTER, *inputs, **attributes)
+
+
 @pytest.mark.parametrize(
     ("op", "inputs", "attributes", "cause"),
     [
@@ -301,3 +324,36 @@ def test_fused_layers_are_layers_again():
     module = unonnx.to_torch(model)
     module(torch.from_numpy(X.array)).square().sum().backward()
     assert [parameter.grad is not None for parameter in module.parameters()] == [True] * 6
+
+
+def test_a_sum_that_is_fused_into_the_next_layer_goes_back():
+    lines, weights = (
+        ["x0 = Neg(x)", "h0 = SimplifiedLayerNormalization<epsilon = 1e-12>(x0, g0)"],
+        {"g0": floats(16)},
+    )
+    names = ["/embed/Neg", "/layers.0/norm/Norm"]
+    for i in range(3):
+        lines += [
+            f"d{i} = MatMul(h{i}, w{i})",
+            f'h{i + 1}, "", "", x{i + 1} = {MS}SkipSimplifiedLayerNormalization(x{i}, d{i}, g{i + 1})',
+        ]
+        names += [f"/layers.{i}/dense/MatMul", f"/layers.{i + 1}/norm/Norm" if i < 2 else "/norm/Norm"]
+        weights |= {f"w{i}": floats(16, 16, seed=i), f"g{i + 1}": floats(16, seed=i + 1)}
+    model = parse(
+        f"g (float[batch, seq, 16] x) => (float[batch, seq, 16] h3) {{ {' '.join(lines)} }}", **weights
+    )
+    for node, name in zip(model.graph.node, names, strict=True):
+        node.name = name
+    assert_matches_ort(model, {"x": X.array})
+    assert "for _ in range(3)" in source_of(model)
+
+
+def test_verify_allows_for_the_input_that_onnx_runtime_rounds(tmp_path):
+    sizes = {"K": 64, "N": 6, "bits": 4, "block_size": 16}
+    weights = n_bit_weights(4, 64, "none")
+    for level, is_strict in ((0, True), (4, False)):
+        model, _ = single(
+            MS + "MatMulNBits", Given(floats(3, 64), "n"), *weights, accuracy_level=level, **sizes
+        )
+        verification = unonnx.convert(model, tmp_path / f"level{level}", verify=True).verification
+        assert verification.ok and (verification.tolerance < 1e-3) == is_strict

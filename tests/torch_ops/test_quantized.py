@@ -64,6 +64,19 @@ def test_products():
         integers(-900, 900, 4, dtype=np.int32),
     )
     check("QLinearConv", image, SCALE, zero, filters, scales, zeros, *out, bias, group=2, pads=[1, 0, 2, 1])
+    check(
+        "QLinearConv",
+        image,
+        SCALE,
+        zero,
+        filters,
+        SCALE,
+        np.int8(2),
+        *out,
+        group=2,
+        pads=[1, 2, 1, 2],
+        strides=[2, 1],
+    )
     check(MS + "QGemm", x, SCALE, zero, w.T, scales, zeros, bias, *out, transB=1)
     check(MS + "QGemm", x, SCALE, zero, w, SCALE, np.int8(3), alpha=0.5)
     check(MS + "MatMulIntegerToFloat", x, w, SCALE, scales, zero, zeros, floats(4))
@@ -156,6 +169,8 @@ def test_quantized_model(form, per_channel, tmp_path):
     }
     biases = {"b1": floats(4), "b3": floats(6), "b4": floats(5)}
     original = parse(NETWORK, low=np.float32(-0.7), high=np.float32(1.3), **weights, **biases)
+    for node in original.graph.node:
+        node.name = f"node_{node.output[0]}"
     onnx.save(original, source := tmp_path / "float.onnx")
     options = {"per_channel": per_channel, "reduce_range": True, "weight_type": quantization.QuantType.QUInt8}
     if form == "dynamic":
@@ -180,3 +195,5 @@ def test_quantized_model(form, per_channel, tmp_path):
     assert trained == sum(array.size for array in (weights | biases).values())
     text = source_of(model, dequantize=True)
     assert text.count("nn.Conv2d(") == text.count("nn.Linear(") == 2 and "ops." not in text
+    if form == "QDQ":  # only the two folded activations
+        assert text.count(".clamp(") == 2

@@ -29,6 +29,7 @@ def test_moving_and_comparing():
 def test_casts():
     check("Cast", Given(np.float32([0.1, -3, 1e20, 314.15926, np.inf, -np.inf, np.nan])), to=8)
     check("Cast", Given(np.array([2**62 + 1, -7])), to=8)
+    check("Cast", Given(np.array([np.pi, 1e-300])), to=8)
     check("Cast", Given(np.array([True, False])), to=8)
     check("Cast", Given(words(["1e-5", "+INF", "-inf", "NaN", "3"])), to=1)
     check("Cast", Given(words([str(2**62 + 1), "-7", "100.5"])), to=7)

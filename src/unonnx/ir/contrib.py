@@ -10,6 +10,11 @@ MATMUL_N_BITS = "com.microsoft.MatMulNBits"
 FAKE_QUANTIZE = "unonnx.FakeQuantize"
 declare(FAKE_QUANTIZE, "x y_scale y_zero_point")
 
+# For each batch item, the first `cached` rows of `past` along axis 2, then `new`, then zeros. It has
+# `total` rows, or as many as `past` if those are more.
+EXTEND_CACHE = "unonnx.ExtendCache"
+declare(EXTEND_CACHE, "past new cached total")
+
 _ROUTING = {
     "k": 1,
     "activation_type": "relu",

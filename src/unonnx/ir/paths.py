@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from unonnx.ir.graph import Scope
 
 _PATH = re.compile(r"[\w-]+(\.[\w-]+)*", re.ASCII)
+# ONNX Runtime's model builder puts the operator between a layer and its weight.
+_OPERATOR = re.compile(r"\.(MatMul|Add)(?=\.(weight|bias)\w*$)")
 # What exporters call a value that the author never named.
 _INVENTED = re.compile(
     r"_?(val|v|t|tmp|const|constant|unk|node|tensor|value|n|w|c)?[_.]*\d[\d_.]*", re.IGNORECASE
@@ -18,7 +20,7 @@ def named_path(name: str) -> Scope:
     """The attribute path that a name spells, or nothing when an exporter made the name up."""
     if len(name) > 250 or not _PATH.fullmatch(name) or _INVENTED.fullmatch(name):
         return ()
-    return tuple(name.split("."))[-32:]
+    return tuple(_OPERATOR.sub("", name).split("."))[-32:]
 
 
 def common_scope(scopes: Iterable[Scope]) -> Scope:

@@ -1,7 +1,7 @@
 """Turning a quantized model into a float one with trainable weights.
 
 Weights get the values that their codes stand for. Activations are no longer rounded, but they keep
-the limits of a static quantizer, into which a Relu or a Clip may have been folded.
+the limits of a static quantizer where a Relu or a Clip may have been folded into those.
 """
 
 from __future__ import annotations
@@ -35,6 +35,7 @@ _PRODUCTS = {"MatMulInteger": "MatMul", "ConvInteger": "Conv"}
 _PASSING = RESHAPING | {"DepthToSpace", "Expand", "Gather", "MaxPool", "Slice", "Split", "Tile", "Transpose"}
 _QUANTIZED = {*_COMPOSITE, *_PRODUCTS, "DequantizeLinear", "DequantizePacked", "DynamicQuantizeLinear"}
 _SUFFIX = re.compile(r"_(quantized|Q\d+(G\d+)?|DQ_Q\d)$")
+_ACTIVATION = re.compile(r"(.+?)(_output_\d+|:\d+)?_QuantizeLinear_Output")
 
 _RULES = Rules()
 
@@ -117,24 +118,39 @@ def restored(b: Builder, node: Node) -> Replacement:
     if source.op == "QuantizeLinear" and same_parameters(source, node):
         return _saturated(b, source, node.output.dtype)
     is_plain = _is_single(scale) and _is_single(node.input(2)) and (number(scale) or 1) > 0
-    if is_plain and source.op in _PASSING and (codes is source.output or source.op == "Split"):
-        b.scope = source.scope
-        real = b.copy(node, source.operands[0], *node.inputs[1:])
-        results = b.multi(source.op, len(source.outputs), real, *source.inputs[1:], **source.attributes)
-        return results[source.outputs.index(codes)]
-    return None
+    is_filled = source.op == "Pad" and (
+        source.has("constant_value") or source.attribute("mode") != "constant"
+    )
+    is_passed = source.op in _PASSING or source.op in ("Concat", "Resize") or is_filled
+    if not is_plain or not is_passed or codes.dtype.numpy.itemsize > 2:
+        return None
+    b.scope = source.scope
+    inputs = [b.copy(node, x, *node.inputs[1:]) if x and x.dtype == codes.dtype else x for x in source.inputs]
+    return b.multi(source.op, len(source.outputs), *inputs, **source.attributes)[source.outputs.index(codes)]
 
 
 def _saturated(b: Builder, quantize: Node, dtype: DType) -> Value:
     b.scope = quantize.scope
     x, codes = quantize.operands[0], quantize.output.dtype
     x = x if x.dtype == dtype else b.Cast(x, to=int(dtype))
+    if _has_own_name(quantize):
+        return x
     limits = (ml_dtypes.iinfo if codes.is_integer else ml_dtypes.finfo)(codes.numpy)
     zero, scale = float(number(quantize.input(2)) or 0), float(number(quantize.input(1)))
     bounds = np.sort([(float(end) - zero) * scale for end in (limits.min, limits.max)]).astype(dtype.numpy)
     earlier = made_by(_origin(x), "Clip")
     is_inside = earlier is not None and [number(bound) for bound in earlier.inputs[1:]] == bounds.tolist()
     return x if is_inside else b.Clip(x, *bounds)
+
+
+def _has_own_name(quantize: Node) -> bool:
+    """Whether the codes are named after the node that computes them, so that no activation was folded away.
+
+    In QDQ form, and only there, ONNX Runtime's quantizer gives that node the output of one that it removes.
+    """
+    x, name = quantize.operands[0], _ACTIVATION.fullmatch(quantize.output.name)
+    maker = x.name if x.producer is None else x.producer.name.removeprefix("node_")
+    return name is not None and name[1] == maker
 
 
 def _weight(real: Value, codes: Value) -> Value | None:

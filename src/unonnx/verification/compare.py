@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ _TOLERANCES = {DType.FLOAT16: 1e-2, DType.BFLOAT16: 5e-2}
 _FLOAT32_TOLERANCE = 1e-4
 # A last-bit difference before a rounding step becomes a whole step after it.
 _QUANTIZED_TOLERANCE = 2e-2
-_QUANTIZERS = ("QuantizeLinear", "DynamicQuantizeLinear")
+_QUANTIZERS = re.compile(r"(com\.microsoft\.)?(QuantizeLinear|DynamicQuantize|QLinear|QGemm)")
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 _SMALLEST_SCALE = 1e-2
 _MASK_SIZE = 9e3  # masks are filled with -10000 or less
@@ -34,7 +35,8 @@ def default_tolerance(model: Model) -> float:
     """That of the coarsest arithmetic in the model."""
     tolerance = _FLOAT32_TOLERANCE
     for node in model.graph.walk():
-        if node.op in _QUANTIZERS:
+        # From this level on, ONNX Runtime may round the input of a product with quantized weights.
+        if _QUANTIZERS.match(node.op) or node.attribute("accuracy_level") in (2, 3, 4):
             tolerance = max(tolerance, _QUANTIZED_TOLERANCE)
         tolerance = max([tolerance, *(_TOLERANCES.get(value.dtype, 0) for value in node.outputs)])
     return tolerance

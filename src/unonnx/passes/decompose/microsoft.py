@@ -52,7 +52,7 @@ def simplified_norm(b: Builder, node: Node) -> Replacement:
 def skip_norm(b: Builder, node: Node) -> Replacement:
     x, skip, gamma = required(node, "input", "skip", "gamma")
     node.scope = scope_of_weight(node, gamma)
-    b.scope = _residual_scope(node, x.producer)
+    b.scope = _residual_scope(node, [value.producer for value in (x, skip)])
     total = b.Add(with_bias(b, x, node.input("bias")), skip)
     b.scope = node.scope
     epsilon = node.attribute("epsilon")
@@ -63,12 +63,13 @@ def skip_norm(b: Builder, node: Node) -> Replacement:
     return [*results, *[None] * (3 - count), total]
 
 
-def _residual_scope(norm: Node, source: Node | None) -> Scope:
+def _residual_scope(norm: Node, sources: list[Node | None]) -> Scope:
     """The sum that a layer ends in is fused with the next layer's first norm. It goes back."""
-    if source is None or same_layer(source, norm) or not any(map(str.isdecimal, source.scope)):
+    layered = [source for source in sources if source and any(map(str.isdecimal, source.scope))]
+    if not layered or any(same_layer(source, norm) for source in layered):
         return norm.scope[:-1]
-    inside = list(takewhile(lambda name: not name.isdecimal(), reversed(source.scope)))
-    return source.scope[: len(source.scope) - len(inside)]
+    scope = max((source.scope for source in layered), key=len)
+    return scope[: len(scope) - len(list(takewhile(lambda name: not name.isdecimal(), reversed(scope))))]
 
 
 @contrib("EmbedLayerNormalization", knows="mask_index_type")

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 
 from unonnx.errors import UnsupportedError
+from unonnx.ir.contrib import EXTEND_CACHE
 from unonnx.ir.graph import Node, Value
 from unonnx.ir.signatures import ATTENTION
 from unonnx.ir.types import DType
 from unonnx.passes.builder import Builder, Replacement
 from unonnx.passes.contrib import contrib, fixed_size, is_used, required, with_bias
 from unonnx.passes.facts import made_by
+from unonnx.passes.legalize import decompose
 
 _SWAP = [0, 2, 1, 3]
 _LONG = int(DType.INT64)
@@ -123,7 +125,11 @@ def group_query_attention(b: Builder, node: Node) -> Replacement:
     # A first prompt may be padded, and so be longer than what the cache is to hold.
     cached = b.Max(b.Sub(b.Add(last, 1), _length(b, query)), 0)
     rows = b.Add(cached, b.Unsqueeze(_positions(b, query), [1]))
-    query, key = (_positioned(b, node, x, side, rows) for x, side in ((query, "q"), (key, "k")))
+    ids = b.Squeeze(rows, [1, 3])
+    if (given := node.input("position_ids")) is not None:  # a first prompt counts on from the very first
+        counted = b.Add(b.Slice(given, [0, 0], [1, 1]), _positions(b, query))
+        ids = b.Where(b.Equal(total, _length(b, query)), counted, given)
+    query, key = (_positioned(b, node, x, side, ids) for x, side in ((query, "q"), (key, "k")))
     key, value = (
         _appended(b, node.input(name), new, cached, total)
         for name, new in (("past_key", key), ("past_value", value))
@@ -144,15 +150,13 @@ def group_query_attention(b: Builder, node: Node) -> Replacement:
     return [_flat(b, b.Transpose(y, perm=_SWAP)), key, value]
 
 
-def _positioned(b: Builder, node: Node, x: Value, side: str, rows: Value) -> Value:
+def _positioned(b: Builder, node: Node, x: Value, side: str, ids: Value) -> Value:
     """Queries or keys after their norm and their rotation."""
     if (weight := node.input(f"{side}_norm_weight")) is not None:
         epsilon = node.attribute(f"{side}_norm_epsilon", node.attribute("qk_norm_epsilon"))
         x = b.RMSNormalization(x, weight, epsilon=epsilon)
-    if not node.attribute("do_rotary"):
-        return x
-    ids = node.input("position_ids") or b.Squeeze(rows, [1, 3])
-    return _rotated(b, node, x, ids, node.attribute("rotary_interleaved"))
+    is_rotated = node.attribute("do_rotary")
+    return _rotated(b, node, x, ids, node.attribute("rotary_interleaved")) if is_rotated else x
 
 
 def _appended(b: Builder, past: Value | None, new: Value, cached: Value, total: Value) -> Value:
@@ -161,9 +165,15 @@ def _appended(b: Builder, past: Value | None, new: Value, cached: Value, total: 
         return new
     if past.dtype != new.dtype:
         raise UnsupportedError(f"a cache of {past.dtype} is not supported")
-    buffer = _lengthened(b, past, 2, b.Reshape(total, [1]))
-    is_cached = b.Less(b.Unsqueeze(_positions(b, buffer), [1]), cached)
-    return b.TensorScatter(b.Where(is_cached, buffer, 0), new, b.Reshape(cached, [-1]))
+    return b.op(EXTEND_CACHE, past, new, b.Reshape(cached, [-1]), b.Squeeze(total) if total.shape else total)
+
+
+@decompose(EXTEND_CACHE)
+def extend_cache(b: Builder, node: Node) -> Replacement:
+    past, new, cached, total = node.operands
+    buffer = _lengthened(b, past, 2, b.Unsqueeze(total, [0]))
+    is_cached = b.Less(b.Unsqueeze(_positions(b, buffer), [1]), b.Unsqueeze(cached, [1, 2, 3]))
+    return b.TensorScatter(b.Where(is_cached, buffer, 0), new, cached)
 
 
 def _lengthened(b: Builder, x: Value, axis: int, length: Value) -> Value:

@@ -17,6 +17,7 @@ from unonnx.passes.contrib import fixed_size
 from unonnx.passes.legalize import decompose
 
 _END = 2**63 - 1
+_MOST_SLICES = 256  # each is a line of code
 
 
 @decompose(FIND)
@@ -129,6 +130,8 @@ def count_ngrams(b: Builder, node: Node) -> Replacement:
                 raise UnsupportedError(f"{n}-grams over {len(digits)} tokens are not supported")
             keys = [sum(digits[token] * base**place for place, token in enumerate(gram)) for gram in grams]
             strides = range(1, 2 if n == 1 else node.attribute("max_skip_count") + 2)
+            if n * len(strides) > _MOST_SLICES:
+                raise UnsupportedError(f"{n}-grams at {len(strides)} distances are not supported")
             spelled = b.Concat(*(_spelled(b, tokens, n, stride, base) for stride in strides), axis=-1)
             hits.append(look_up(b, spelled, keys, own, width, DType.INT64))
     found = b.Concat(*(hits[1:] or hits), axis=-1)

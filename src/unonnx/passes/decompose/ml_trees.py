@@ -37,6 +37,7 @@ _TESTS = {
     "BRANCH_NEQ": (1, 0, 1, 1),
 }
 _MEMBER = 6
+_MOST_VALUES = 1 << 28
 _AGGREGATES = {"AVERAGE": "ReduceMean", "SUM": "ReduceSum", "MIN": "ReduceMin", "MAX": "ReduceMax"}
 _TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 
@@ -74,6 +75,8 @@ class _Forest:
         neutral, combine = {"MIN": (math.inf, np.minimum), "MAX": (-math.inf, np.maximum)}.get(
             aggregate, (0, np.add)
         )
+        if self.leaves * targets > _MOST_VALUES:
+            raise UnsupportedError(f"a table of {self.leaves} leaves by {targets} targets is too large")
         values = np.full((self.leaves, targets), neutral, np.float64)
         combine.at(values, self.votes[:2], self.votes[2])
         reached = b.Gather(stored("leaf_values", values, x.dtype), self.descend(b, x))

@@ -131,6 +131,13 @@ def microsoft_quantization(ctx: Context) -> None:
     ctx.set(ctx.known_shape(0), ctx.dtype(1) if is_real else ctx.dtype(2) if ctx.has(2) else DType.UINT8)
 
 
+@rule("ExtendCache", domain="unonnx")
+def extend_cache(ctx: Context) -> None:
+    batch, heads, _, size = ctx.shape("new", 4)
+    rows = ctx.facts.maximum(ctx.shape("past", 4)[2], ctx.size("total"))
+    ctx.set([batch, heads, rows, size], ctx.dtype("new"))
+
+
 @rule("FakeQuantize", domain="unonnx")
 def fake_quantize(ctx: Context) -> None:
     ctx.set_type(ctx.type(0))

@@ -13,6 +13,7 @@ from unonnx.ir.types import DType
 
 WIDE_UNSIGNED = frozenset({DType.UINT16, DType.UINT32, DType.UINT64})
 FLOAT8 = frozenset(dtype for dtype in DType if dtype.name.startswith("FLOAT8"))
+_COMPLEX = (DType.COMPLEX64, DType.COMPLEX128)
 _STORED_ONLY = WIDE_UNSIGNED | FLOAT8 | {DType.STRING}
 
 
@@ -55,5 +56,8 @@ def lacking(node: Node) -> set[DType]:
 
 
 def admit(node: Node) -> None:
+    is_complex = any(value.dtype in _COMPLEX for value in node.operands)
+    if is_complex and (node.op == "Unique" or node.attribute("reduction") in ("max", "min", "mean")):
+        raise UnsupportedError("complex numbers are not supported")
     if dtypes := lacking(node):
         raise UnsupportedError(f"tensors of {min(dtypes)} are not supported")

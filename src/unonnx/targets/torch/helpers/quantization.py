@@ -1,6 +1,7 @@
 """Integers that stand for real numbers."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -44,6 +45,48 @@ class FakeQuantize(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         codes = quantize(x, self.scale, self.zero_point, self.low, self.high)
         return ((codes - self.zero_point) * self.scale).to(x.dtype)
+
+
+class QuantizedWeight(nn.Module):
+    """A weight that is stored as integers. Calling it gives the numbers that they stand for."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: torch.dtype, scales: tuple[int, ...] = ()) -> None:
+        super().__init__()
+        self.codes = nn.Buffer(torch.empty(shape, dtype=dtype))
+        self.scale = nn.Buffer(torch.empty(scales))
+        self.zero_point = nn.Buffer(torch.empty(scales, dtype=torch.int32))
+
+    def forward(self) -> Tensor:
+        return (self.codes.int() - self.zero_point).to(self.scale.dtype) * self.scale
+
+
+class QuantizedConv2d(nn.Module):
+    """A convolution from bytes to bytes. Its sums are exact in float64."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: tuple[int, int],
+        signed: bool = True,
+        **geometry: Any,
+    ) -> None:
+        super().__init__()
+        self.geometry = geometry
+        shape = (out_channels, in_channels // geometry.get("groups", 1), *kernel_size)
+        self.input_zero_point = nn.Buffer(torch.empty((), dtype=torch.int32))
+        self.weight = nn.Buffer(torch.empty(shape, dtype=torch.int8 if signed else torch.uint8))
+        self.zero_point = nn.Buffer(torch.empty(out_channels, dtype=torch.int32))
+        self.bias = nn.Buffer(torch.empty(out_channels, dtype=torch.int32))
+        self.scale = nn.Buffer(torch.empty(out_channels))
+        self.output_scale = nn.Buffer(torch.empty(()))
+        self.output_zero_point = nn.Buffer(torch.empty((), dtype=torch.int32))
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight.double() - self.zero_point[:, None, None, None]
+        total = F.conv2d(x.double() - self.input_zero_point, weight, self.bias.double(), **self.geometry)
+        y, limits = total.float() * self.scale[:, None, None], torch.iinfo(x.dtype)
+        return quantize(y, self.output_scale, self.output_zero_point, limits.min, limits.max).to(x.dtype)
 
 
 class DynamicQuantizedLinear(nn.Module):

@@ -94,8 +94,13 @@ def tokenizer(
         return ops.tokenize(x, "(?s).", *layout)
     patterns = [_python_pattern(pattern) for pattern in separators or [tokenexp or ""]]
     # The tokenizer takes the longest match and Python the first, which may differ where there is a choice.
-    if any(re.search(r"\||[*+?}]\?", re.sub(r"\\.|\[(\\.|[^]])+]", "x", pattern)) for pattern in patterns):
-        raise UnsupportedError("a pattern with alternatives or lazy repeats is not supported")
+    if any(
+        re.search(r"\||[*+?}]\?|\)[*+?{]", re.sub(r"\\.|\[(\\.|[^]])+]", "x", pattern))
+        for pattern in patterns
+    ):
+        raise UnsupportedError(
+            "a pattern with alternatives, repeated groups or lazy repeats is not supported"
+        )
     return ops.tokenize_between(x, patterns, *layout) if separators else ops.tokenize(x, patterns[0], *layout)
 
 

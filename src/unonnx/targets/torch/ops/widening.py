@@ -32,6 +32,8 @@ def widened(b: Builder, node: Node) -> Replacement:
     dtypes = lacking(node)
     if not dtypes or DType.STRING in dtypes or node.subgraphs:
         return None
+    if node.attribute("mode") == "cubic" and node.output.dtype.is_integer:
+        return None  # it overshoots, and would have to stop at the narrow type's ends
     if DType.UINT64 in dtypes:
         return _on_uint64(b, node, dtypes)
     return _recast(b, node, dtypes)
