@@ -68,6 +68,31 @@ def test_a_row_that_is_masked_whole_keeps_its_value(masking, ops):
     assert_matches_ort(model, feed)
 
 
+@pytest.mark.parametrize(
+    ("scores", "result", "fuses"),
+    [
+        ('Einsum<equation="bhid,bhjd->bhij">(q, k)', "bhij,bhjd->bhid", True),
+        ('Einsum<equation="aced,acbd->acbe">(k, q)', "acbe,aced->abcd", True),
+        ('Einsum<equation="bhid,bhjd->bhij">(q, k)', "bhij,bhjd->bid", False),
+        ('Einsum<equation="bhid,bhjd->bhji">(q, k)', "bhji,bhjd->bhid", False),
+    ],
+)
+def test_products_by_einsum(scores, result, fuses):
+    model = case(f'r = {scores}; s = Mul(r, half); p = Softmax(s); y = Einsum<equation="{result}">(p, v)')
+    assert any(node.op.endswith(FUSED) for node in nodes_of(model)) == fuses
+    assert_matches_ort(model, feed_for(model))
+
+
+@pytest.mark.parametrize(("op", "fuses"), [("Div", True), ("Mul", False)])
+def test_a_scale_after_the_mask(op, fuses):
+    body = "t = Transpose<perm=[0,1,3,2]>(k); r = MatMul(q, t); w = Where(m, r, low);"
+    model = case(f"{body} masked = {op}(w, four); {FINISH}", QKV + ", bool[l, s] m", low=-1e20)
+    assert any(node.op.endswith(FUSED) for node in nodes_of(model)) == fuses
+    feed = feed_for(model)
+    feed["m"][0] = False
+    assert_matches_ort(model, feed)
+
+
 NEAR_MISSES = {
     "softmax over the queries": SCORES + "p = Softmax<axis=2>(scores); y = MatMul(p, v)",
     "a fill that does not mask": SCORES + "masked = Where(m, scores, four);" + FINISH,

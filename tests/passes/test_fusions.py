@@ -14,7 +14,7 @@ NUMBERS = {
     "one": 1.0, "two": 2.0, "three": 3.0, "six": 6.0, "zero": 0.0, "half": 0.5, "twenty": 20.0, "slope": 0.2,
     "root2": math.sqrt(2), "inverse": math.sqrt(0.5), "outer": math.sqrt(2 / math.pi), "cubic": 0.044715,
     "eps": 1e-5, "eighth": 0.125, "minus_half": -0.5, "axes": [-1], "others": [-1],
-    "image": [1, -1, 8, 1], "rest": [0, 2, 3],
+    "image": [1, -1, 8, 1], "rest": [0, 2, 3], "last": [2],
 }  # fmt: skip
 
 
@@ -103,6 +103,16 @@ FUSIONS = {
         "LayerNormalization",
         {"eighth": 1 / 7},
     ),
+    "layer norm by var()": (
+        CENTRED + "k = ReduceMean(x, last); c = Sub(x, k); r = Sqrt(e); y = Div(c, r)",
+        "LayerNormalization",
+        {"last": [1]},
+    ),
+    "flax rms norm": (
+        SQUARES + "r = Sqrt(e); i = Reciprocal(r); g = Mul(i, w); y = Mul(x, g)",
+        "RMSNormalization",
+        {"axes": [1]},
+    ),
     "rms norm": (
         SQUARES + "r = Sqrt(e); i = Div(one, r); n = Mul(x, i); y = Mul(w, n)",
         "RMSNormalization",
@@ -173,6 +183,17 @@ def test_group_norm(scale):
         "float[a, 6, b, 3] x", body + AFFINE, w=floats(6, 1, 1), bias=floats(6, 1, 1, seed=1), **constants
     )
     (assert_becomes if scale == 1 else assert_lacks)(model, "GroupNormalization")
+
+
+@pytest.mark.parametrize("axes", [[1, 2, 4], [1, 2, 3]])
+def test_a_channels_last_group_norm(axes):
+    body = f"""s = Shape<end=3>(t); split = Concat<axis=0>(s, groups); x = Reshape(t, split); {CENTRED}
+        r = Sqrt(e); i = Reciprocal(r); g = Mul(i, w); p = Mul(x, g); k = Mul(m, g);
+        h = Sub(bias, k); n = Add(p, h); whole = Shape(t); y = Reshape(n, whole)"""
+    parameters = {"w": floats(1, 1, 1, 2, 3), "bias": floats(1, 1, 1, 2, 3, seed=1)}
+    model = case(body, "float[a, b, 3, 6] t", groups=[2, 3], axes=axes, others=axes, **parameters)
+    assert (ops_of(model) == "Transpose GroupNormalization Transpose") == (axes[-1] == 4)
+    assert_matches_ort(model, feed_for(model))
 
 
 LAYER = {"w": floats(8, 5), "bias": floats(5)}

@@ -15,7 +15,7 @@ from unonnx.ir.signatures import ATTENTION, SIZES, schema
 from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
 from unonnx.passes.builder import Builder, Replacement, Rule, replace
-from unonnx.passes.facts import same_layer
+from unonnx.passes.facts import REDUCING, axes_of, same_layer
 from unonnx.passes.match import Outline, Rules, outline_of
 from unonnx.passes.sizes import known_elements
 from unonnx.passes.symbols import Symbols
@@ -151,7 +151,10 @@ def _is_pure(node: Node) -> bool:
 
 def _key(node: Node) -> Hashable:
     attributes = frozenset((name, _attribute_key(given)) for name, given in node.attributes.items())
-    return node.op, len(node.outputs), attributes, *map(_value_key, node.inputs)
+    inputs = list(map(_value_key, node.inputs))
+    if node.op in REDUCING and (axes := axes_of(node.input("axes"), node.operands[0].shape)):
+        inputs[1] = frozenset(axes)
+    return node.op, len(node.outputs), attributes, *inputs
 
 
 def _value_key(value: Value | None) -> Hashable:

@@ -12,6 +12,7 @@ import numpy as np
 from unonnx.ir.graph import Model, Node, Scope, Value
 from unonnx.ir.paths import common_scope, is_within, named_path
 from unonnx.ir.signatures import LINEAR
+from unonnx.ir.types import DType
 from unonnx.structure.tree import Layer, Member, Needs, Stored, Tree, from_root
 
 Probe = Callable[[Node, bool], Needs | None]  # the flag allows layers
@@ -43,8 +44,17 @@ def is_learned(value: Value) -> bool:
     roles = ("".join(node.signature.inputs[position : position + 1]) for node, position in uses)
     if all(role in _NOT_LEARNED for role in roles) or all(_makes_angles(node) for node, _ in uses):
         return False
+    if all(_only_decides(node) for node, _ in uses):
+        return False
     may_be_mask = value.data.size <= _LARGEST_MASK and all(n.op in ("Add", "Where", "Slice") for n, _ in uses)
     return not (may_be_mask and np.min(value.data.load().astype(np.float32), initial=0) < -1e30)
+
+
+def _only_decides(node: Node) -> bool:
+    """Whether the node gives truth values, or is a view for nodes that do."""
+    if node.op in _PLUMBING - {"Cast"} or node.op == "Slice":
+        return all(user.outputs and user.output.dtype == DType.BOOL for user in node.output.users)
+    return bool(node.outputs) and all(value.dtype == DType.BOOL for value in node.outputs)
 
 
 def _makes_angles(node: Node) -> bool:
@@ -206,11 +216,21 @@ def _holds_batch_norm(model: Model, node: Node) -> bool:
     return bias.name.startswith("onnx::Conv") or "BatchNorm" in model.class_names.get(node.scope, "")
 
 
+def _is_frozen_batch_norm(node: Node) -> bool:
+    is_scale = node.op == "Mul" and any(value.trainable for value in node.operands)
+    return is_scale and bool(re.search("batch_?norm", node.name, re.I)) and "layer_norm" not in node.name
+
+
 def _report_losses(model: Model, tree: Tree, folded: list[Node]) -> None:
     if folded:
         model.notes.append(
             f"The exporter folded a BatchNorm into {len(folded)} convolutions. Their weights differ from "
             "the checkpoint's, and the BatchNorm layers cannot be recovered."
+        )
+    if frozen := sum(map(_is_frozen_batch_norm, model.graph.walk())):
+        model.notes.append(
+            f"The exporter turned {frozen} BatchNorm layers into a scale and a bias. Those can be trained, "
+            "but the running statistics cannot be recovered."
         )
     renamed = [
         member

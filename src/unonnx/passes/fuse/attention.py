@@ -29,7 +29,9 @@ _MOST_STEPS = 6  # between the first product and the softmax
 class _Scores:
     product: Node
     scale: float = 1.0
-    masking: tuple[tuple[Node, int], ...] = ()  # each Add or Where, with the position of the scores
+    masking: tuple[
+        tuple[Node, int], ...
+    ] = ()  # each step from the first Add or Where on, and where the scores enter
 
 
 def _scaling(node: Node) -> tuple[int, float] | None:
@@ -47,7 +49,10 @@ def _scores(value: Value, steps: int = _MOST_STEPS) -> _Scores | None:
         return _Scores(node) if node and node.op == "MatMul" else None
     if scaling := _scaling(node):
         inner = _scores(node.operands[scaling[0]], steps - 1)
-        return replace(inner, scale=inner.scale * scaling[1]) if inner and not inner.masking else None
+        if inner is None or (inner.masking and scaling[1] > 1):  # a mask could overflow
+            return None
+        steps_so_far = inner.masking and (*inner.masking, (node, scaling[0]))
+        return _Scores(inner.product, inner.scale * scaling[1], steps_so_far)
     for position in {"Add": (0, 1), "Where": (1, 2)}.get(node.op, ()):
         if inner := _scores(node.operands[position], steps - 1):
             return replace(inner, masking=(*inner.masking, (node, position)))
@@ -58,13 +63,17 @@ def _additive_mask(b: Builder, scores: _Scores) -> Value | None:
     """What to add to the scores for the same softmax. None if there is no such thing."""
     dtype = scores.product.output.dtype
     mask = b.constant(0, dtype)
+    is_alone = sum(node.op in ("Add", "Where") for node, _ in scores.masking) == 1
     for node, position in scores.masking:
+        if scaling := _scaling(node):
+            mask = b.Mul(mask, scaling[1])
+            continue
         if node.op == "Add":
             mask = b.Add(mask, node.operands[1 - position])
             continue
         fill = scalar(node.operands[3 - position])
         # The fill must swallow the score that it is now added to. Alone, any low fill does the same.
-        if fill is None or fill > (MASKED if len(scores.masking) == 1 else -1e30):
+        if fill is None or fill > (MASKED if is_alone else -1e30):
             return None
         lowest = b.constant(fill if fill <= -1e30 else ml_dtypes.finfo(dtype.numpy).min, dtype)
         mask = b.Where(node.operands[0], *((mask, lowest) if position == 1 else (lowest, mask)))

@@ -16,11 +16,12 @@ from unonnx.ir.types import DType
 from unonnx.limits import FOLDED_ELEMENTS
 from unonnx.passes.builder import Builder, Replacement
 from unonnx.passes.facts import RESHAPING, axes_of, is_filled_with, made_by, number, static
-from unonnx.passes.fuse.parameters import after_layer, as_parameter
+from unonnx.passes.fuse.parameters import after_layer, as_parameter, stored
 from unonnx.passes.match import FUSE, Match, Op, P, Pattern, squared
 
 _PER_CHANNEL = ("GroupNormalization", "InstanceNormalization")
 _PER_FEATURE = ("LayerNormalization", "RMSNormalization")
+_MOMENTS = ("mean", "variance")
 
 
 def _mean(pattern: Pattern, name: str) -> list[Op]:
@@ -40,9 +41,9 @@ def _normalized(x: Pattern, variance: Pattern) -> list[Op]:
 
 
 _CENTRED = P.Sub("x", _mean("x", "mean")).named("centred")
-_MEAN = _mean("x", "mean")
+_MEAN, _MEAN_SQUARE = _mean("x", "mean"), _mean(squared("x"), "variance")
 # Flax and Keras take the mean of the squares less the square of the mean, which rounding can make negative.
-_EXCESS = P.Sub(_mean(squared("x"), "variance"), [P.Pow(_MEAN, 2), P.Mul(_MEAN, _MEAN)])
+_EXCESS = P.Sub(_MEAN_SQUARE, [P.Pow(_MEAN, 2), P.Mul(_MEAN, _MEAN)])
 _VARIANCE = [
     *_mean([P.Pow(_CENTRED, 2), P.Mul(_CENTRED, _CENTRED)], "variance"),
     *(_EXCESS, P.Max(_EXCESS, 0), P.Relu(_EXCESS)),
@@ -56,14 +57,22 @@ _SHIFT = [P.Sub("bias", P.Mul(_MEAN, "gain")), P.Add("bias", _LESS_MEAN), _LESS_
 _SHIFTED = P.Add(P.Mul("x", _ANY_GAIN), _SHIFT)
 
 
+def _reduced_axes(mean: Node) -> list[int]:
+    """Empty if they are not known."""
+    shape = mean.operands[0].shape
+    if mean.op == "GlobalAveragePool":
+        return list(range(2, len(shape or ())))
+    return axes_of(mean.input("axes"), shape) or []
+
+
 def _first_axis(m: Match) -> int | None:
     """Where the normalized axes begin, if every mean is over the same trailing ones."""
     shape = m["x"].shape
     if shape is None or not m["x"].dtype.is_float:
         return None
     found = set()
-    for mean in (m.node(name) for name in ("mean", "variance") if m.get(name)):
-        axes = axes_of(mean.input("axes"), shape) if mean.op == "ReduceMean" else range(2, len(shape))
+    for mean in (m.node(name) for name in _MOMENTS if m.get(name)):
+        axes = _reduced_axes(mean)
         if not axes or sorted(axes) != list(range(min(axes), len(shape))):
             return None
         found.add(min(axes) - len(shape))
@@ -108,11 +117,41 @@ def layer_norm(b: Builder, m: Match) -> Value | None:
     return _over_last_axes(b, m, "LayerNormalization") or _over_positions(b, m)
 
 
-@FUSE.match(_SHIFTED, P.Mul(_CENTRED, _GAIN), P.Div(P.Mul(_CENTRED, "scale"), _root(_VARIANCE)))
+@FUSE.match(_SHIFTED, P.Mul(_CENTRED, _GAIN), *_normalized(P.Mul(_CENTRED, "scale"), _VARIANCE))
 def layer_norm_with_scale_inside(b: Builder, m: Match) -> Replacement:
     y = layer_norm(b, m)
     y = b.Mul(y, m["scale"]) if y and m.get("scale") else y
     return b.Add(y, m["bias"]) if y and m.get("bias") else y
+
+
+@FUSE.match(P.Reshape([_SHIFTED, *_STANDARDIZED]))
+def channels_last_group_norm(b: Builder, m: Match) -> Replacement:
+    """Keras splits the last axis into groups, and takes the moments over all but those and the batch."""
+    grouped, shape, epsilon = m["x"].shape, b.origin.output.shape, _epsilon(m)
+    if not grouped or not shape or len(shape) < 3 or shape[:-1] != grouped[:-2] or epsilon is None:
+        return None
+    last, counts = len(shape) - 1, static(grouped[-2:])
+    if any(sorted(_reduced_axes(m.node(name))) != [*range(1, last), last + 1] for name in _MOMENTS):
+        return None
+    if not counts or not 0 < (channels := math.prod(counts)) <= FOLDED_ELEMENTS or not m["x"].dtype.is_float:
+        return None
+    vectors = {}
+    for name in ("scale", "bias"):
+        if given := m.get(name):
+            if (parameter := stored(given)) is None or not as_parameter(b, given, m["x"], last, 2):
+                return None
+            vectors[name] = b.Reshape(parameter, [channels])
+    if (x := b.reshape(m["x"], shape)) is None:
+        return None
+    y = b.GroupNormalization(
+        b.Transpose(x, perm=[0, last, *range(1, last)]),
+        vectors.get("scale") or _filled(x, (channels,), 1),
+        vectors.get("bias") or _filled(x, (channels,), 0),
+        num_groups=counts[0],
+        epsilon=epsilon,
+        stash_type=_stash(x),
+    )
+    return b.Transpose(y, perm=[0, *range(2, last + 1), 1])
 
 
 _ROW_MEAN = P.ReduceMean("x", keepdims=1).named("mean")
@@ -130,8 +169,7 @@ def layer_norm_by_batch_norm(b: Builder, m: Match) -> Replacement:
     image, shape = m["x"].shape, b.origin.output.shape
     if not image or not shape or len(image) != 4 or image[0] != 1 or image[2:] != (shape[-1], 1):
         return None
-    means = [m.node(name) for name in ("mean", "variance") if m.get(name)]
-    if any(sorted(axes_of(mean.input("axes"), image) or ()) != [0, 2, 3] for mean in means):
+    if any(sorted(_reduced_axes(m.node(name))) != [0, 2, 3] for name in _MOMENTS if m.get(name)):
         return None
     width = static(shape[-1:])
     if not (width and 0 < width[0] <= FOLDED_ELEMENTS):
@@ -141,12 +179,20 @@ def layer_norm_by_batch_norm(b: Builder, m: Match) -> Replacement:
     return x and b.LayerNormalization(x, _filled(x, width, 1), axis=-1, **settings)
 
 
-@FUSE.match(*_normalized("x", _mean(squared("x"), "variance")))
-def rms_norm(b: Builder, m: Match) -> Replacement:
+@FUSE.match(*_normalized("x", _MEAN_SQUARE))
+def rms_norm(b: Builder, m: Match) -> Value | None:
     centring = m["x"].producer
     if centring is not None and centring.op == "Sub" and _is_mean_of(*reversed(centring.operands)):
         return None  # part of a layer norm that is not fused, or not yet
     return _over_last_axes(b, m, "RMSNormalization")
+
+
+@FUSE.match(
+    P.Mul("x", P.Mul(_inverse_root(_MEAN_SQUARE), "scale")), *_normalized(P.Mul("x", "scale"), _MEAN_SQUARE)
+)
+def rms_norm_with_scale_inside(b: Builder, m: Match) -> Replacement:
+    y = rms_norm(b, m)
+    return y and b.Mul(y, m["scale"])
 
 
 def _is_mean_of(mean: Value, x: Value) -> bool:
@@ -212,3 +258,16 @@ def affine(b: Builder, node: Node) -> Replacement:
             return b.copy(norm, x, scale, parameter)
         b.discard()
     return None
+
+
+@FUSE.on(*_PER_CHANNEL, *_PER_FEATURE)
+def absent_parameters(b: Builder, node: Node) -> Replacement:
+    """torch's exporters keep every parameter's name, so nameless ones and zeros stand in for none."""
+    if not b.model.is_from_torch:
+        return None
+    for parameter, neutral in zip(node.operands[1:], (1, 0), strict=False):
+        if parameter.trainable and _is_unset(parameter, neutral):
+            parameter.trainable = False
+    bias = node.input(2) if node.op == "LayerNormalization" else None
+    is_needless = bias is not None and bias.data is not None and _is_unset(bias, 0)
+    return b.multi(node.op, len(node.outputs), *node.inputs[:2], **node.attributes) if is_needless else None

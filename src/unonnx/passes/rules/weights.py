@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from unonnx.ir.graph import Node, Value
+from unonnx.ir.paths import common_scope
 from unonnx.ir.signatures import LINEAR
 from unonnx.passes.builder import Builder, Replacement
 from unonnx.passes.facts import RESHAPING, number, permutation, static
@@ -42,6 +43,14 @@ def literal_is_no_weight(b: Builder, node: Node) -> Replacement:
     for value in node.operands:
         if value.trainable and number(value) is not None and _TORCH_LITERAL.fullmatch(value.name):
             value.trainable = False
+    return None
+
+
+@SIMPLIFY.on("Slice", "Split")
+def part_of_a_weight_stays_with_its_module(b: Builder, node: Node) -> Replacement:
+    """An exporter's optimizer makes such nodes anew, without a scope."""
+    if not node.scope and node.operands[0].trainable and all(v.data is not None for v in node.operands):
+        node.scope = common_scope(user.scope for part in node.outputs for user in part.users)
     return None
 
 
