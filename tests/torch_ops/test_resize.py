@@ -42,9 +42,10 @@ def test_resize(seed):
         scales = draw.stored_or_fed(np.float32(factors))
         shape[0] *= 0 in axes or draw.chance(0.9)
     else:
-        sizes = draw.stored_or_fed(np.int64([draw.int(1, 14) if a in axes else shape[a] for a in listed]))
-        if roi is not None and mode == "cubic":  # ONNX Runtime would not crop an axis that keeps its size
-            sizes = np.int64([shape[a] + draw.int(1, 5) * (a in axes) for a in listed])
+        wanted = {a: draw.int(1, 14) if a in axes else shape[a] for a in listed}
+        if roi is not None:  # ONNX Runtime would not crop an axis that keeps its size
+            wanted |= {a: shape[a] + 1 for a in axes if wanted[a] == shape[a]}
+        sizes = draw.stored_or_fed(np.int64([*wanted.values()]))
         if listed is axes and roi is None:
             attributes["keep_aspect_ratio_policy"] = draw.one_of("stretch", "not_smaller")
     x = draw.fed(draw.floats(*shape), range(rank))
@@ -62,6 +63,14 @@ def test_integers(mode, dtype):
 def test_axes_that_onnx_runtime_lacks(mode):
     model, feed = one_node("Resize", Fed(floats(3, 4, 2, 5), (0,)), None, None, [5, 3, 4, 5], mode=mode)
     check(model, feed, ReferenceEvaluator(model).run(None, feed))
+
+
+def test_an_axis_that_keeps_its_size_is_still_cropped():
+    inputs = Fed(np.arange(5, dtype=np.float32)), np.float32([0.5, 1]), None, [5]
+    model, feed = one_node(
+        "Resize", *inputs, mode="linear", coordinate_transformation_mode="tf_crop_and_resize"
+    )
+    check(model, feed, [np.float32([2, 2.5, 3, 3.5, 4])])
 
 
 def test_half_pixel_for_nn():
