@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto, defs
 
@@ -73,11 +74,12 @@ def _contract(op: str, version: int) -> _Contract | None:
     if found is None:
         return None
     single = defs.OpSchema.FormalParameterOption.Single
+    attributes: dict[str, Any] = found.attributes  # onnx's stubs omit that their types are numbers
     return _Contract(
         tuple((i, formal.name) for i, formal in enumerate(found.inputs) if formal.option == single),
         range(found.min_input, found.max_input + 1),
         range(max(found.min_output, 1), found.max_output + 1),
-        {name: int(attribute.type) for name, attribute in found.attributes.items()},
+        {name: int(attribute.type) for name, attribute in attributes.items()},
         tuple(name for name, attribute in found.attributes.items() if attribute.required),
         op == "LayerNormalization",  # the one schema that allows attributes it does not list
     )

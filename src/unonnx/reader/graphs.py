@@ -93,9 +93,10 @@ class GraphReader:
         if frame.depth > limits.GRAPH_NESTING:
             raise UnonnxError(f"graph {proto.name!r} is nested past the limit of {limits.GRAPH_NESTING}")
         for tensor in proto.initializer:
+            checks.require_text(tensor.name)
             frame.define(tensor.name, self._stored(tensor, tensor.name, initializer=True))
         for sparse in proto.sparse_initializer:
-            name = sparse.values.name
+            checks.require_text(name := sparse.values.name)
             frame.define(name, self._constant(self.tensors.sparse(sparse, name), name, initializer=True))
         weights = set(frame.names)
         inputs = [Value(info.name) for info in proto.input if info.name not in weights]

@@ -67,9 +67,8 @@ def invent(model: Model, oracle: Oracle) -> tuple[list[Trial], list[str]]:
     used: list[dict[str, int]] = []
     notes = []
     for seed, (batch, ladder) in enumerate(_ROUNDS):
-        if any(is_side for _, is_side in axes.values()):
-            ladder = (*_IMAGE_SIDES[seed], *ladder)
-        fresh = (sizes for sizes in _proposals(axes, batch, ladder) if sizes not in used)
+        sides = _IMAGE_SIDES[seed] if any(is_side for _, is_side in axes.values()) else ()
+        fresh = (sizes for sizes in _proposals(axes, batch, (*sides, *ladder)) if sizes not in used)
         first_reason = None
         for sizes in itertools.chain(fresh, used):
             try:
