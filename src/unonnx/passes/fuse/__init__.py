@@ -2,6 +2,7 @@
 
 from unonnx.passes.fuse import (
     activations,
+    angles,
     attention,
     convolution,
     einsum,
@@ -15,6 +16,7 @@ from unonnx.passes.fuse import (
 
 __all__ = [
     "activations",
+    "angles",
     "attention",
     "convolution",
     "einsum",
