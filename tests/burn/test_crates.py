@@ -5,7 +5,6 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 from burn_batch import needs_cargo
 from safetensors.numpy import load_file, save_file
@@ -37,9 +36,7 @@ def test_crate_loads_its_weights_and_trains(tmp_path):
     weights = load_file(folder / "model.safetensors")
     save_file(weights | {"head.bias": np.zeros(99, np.float32)}, folder / "other.safetensors")
     updated, first, last = map(float, cleanly(folder, "run", "--release").split())
-    assert updated == sum(
-        len(tensor.dims) > 0 and "." in tensor.name for tensor in onnx.load(DEMO).graph.initializer
-    )
+    assert updated == len(weights)
     assert last < first / 2
 
 

@@ -70,7 +70,12 @@ MODELS = {
         for direction in ("forward", "reverse", "bidirectional")
     },
     "strided_pointwise": one_node("Conv", IMAGE, floats(4, 8, 1, 1), strides=[2, 3]),
-    "attention_with_padding": attention((2, 2, 3, 8), (2, 2, 5, 8), floats(2, 1, 1, 5)),
+    "attention_with_padding": (
+        parse("""g (float[B,2,T,8] q, float[B,2,S,8] k, float[B,1,1,S] mask) => (y) {
+            t = Transpose <perm = [0, 1, 3, 2]> (k)  scores = MatMul (q, t)  masked = Add (scores, mask)
+            shares = Softmax (masked)  y = MatMul (shares, k) }"""),
+        {"q": floats(2, 2, 3, 8), "k": floats(2, 2, 5, 8), "mask": floats(2, 1, 1, 5)},
+    ),
     "LayerNorm": one_node("LayerNormalization", IMAGE, *WEIGHTS[:2], epsilon=0.1),
     "RmsNorm": one_node("RMSNormalization", IMAGE, WEIGHTS[0], opset=23),
     "GroupNorm": one_node("GroupNormalization", IMAGE, *WEIGHTS[:2], num_groups=2),
@@ -85,6 +90,15 @@ MODELS = {
             "g (int64[B,T] ids) => (y) { x = Gather (w, ids)  t = Transpose (w)  y = MatMul (x, t) }", w=TABLE
         ),
         {"ids": np.array([[1, 2, 6]])},
+    ),
+    "linear_on_an_empty_selection": (
+        parse(
+            """g (float[N,3,7] x, bool[N] keep) => (z) {
+            rows = Compress <axis = 0> (x, keep)  y = MatMul (rows, w)  z = Add (y, b) }""",
+            w=TABLE,
+            b=floats(6),
+        ),
+        *({"x": floats(2, 3, 7), "keep": np.array([False, flag])} for flag in (True, False)),
     ),
     "buffers_of_each_kind": (
         parse(

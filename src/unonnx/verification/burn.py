@@ -104,7 +104,7 @@ def _write_runner(root: Path, name: str, cases: dict[int, Case]) -> None:
     manifest = _MANIFEST.format(name=name, version=BURN_VERSION)
     modules, arms = [], []
     for number, case in cases.items():
-        folder = case.folder.absolute()
+        folder = case.folder.resolve()
         if case.is_crate:
             entry = {"package": _package_name(folder), "path": str(folder), "default-features": False}
             manifest += f"\n[dependencies.case_{number}]\n"
@@ -153,7 +153,7 @@ def _build(root: Path, cases: dict[int, Case], outcomes: list[Outcome]) -> str |
     done = cargo(root, "build", "--release", "--message-format=json")
     records = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
     drivers = (root / "src" / "main.rs").read_text(encoding="utf-8").split("\n")
-    owners = {case.folder.absolute(): number for number, case in cases.items()}
+    owners = {case.folder.resolve(): number for number, case in cases.items()}
     for number in cases:
         outcomes[number].warnings.clear()
     for record in records:

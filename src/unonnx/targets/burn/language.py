@@ -125,7 +125,7 @@ class Rust(Language):
 
     def declare_weight(self, stored: Stored) -> Expr:
         data = stored.data
-        shape = [rust.option_of("size", size) for size in data.shape] or [1]
+        shape = [rust.option_of("size", size) for size in data.shape or (1,)]
         options = DEVICE if data.dtype == DType.BOOL else (DEVICE, rust.dtype_of(data.dtype))
         if not data.dtype.is_float:
             made = (ops.bool_buffer if data.dtype == DType.BOOL else ops.int_buffer)(shape, options)

@@ -74,3 +74,13 @@ pub fn attention<const D: usize>(
         scores.clone().max_dim(D - 1).equal_scalar(f64::NEG_INFINITY).expand(scores.shape());
     activation::softmax(scores.mask_fill(blind.clone(), 0), D - 1).mask_fill(blind, 0).matmul(value)
 }
+
+/// The layer's result. Burn's CPU kernel crashes on an empty batch of matrices.
+pub fn linear_or_empty<const D: usize>(layer: &Linear, x: Tensor<D>) -> Tensor<D> {
+    let mut dims = x.dims();
+    if !dims[..D - 1].contains(&0) {
+        return layer.forward(x);
+    }
+    dims[D - 1] = layer.weight.dims()[1];
+    Tensor::empty(dims, (&x.device(), x.dtype()))
+}

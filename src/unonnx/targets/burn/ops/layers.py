@@ -14,7 +14,8 @@ from unonnx.ir.signatures import LINEAR
 from unonnx.ir.tensor import Data
 from unonnx.targets.burn.language import typed
 from unonnx.targets.burn.layers import configured, held, require_float
-from unonnx.targets.burn.syntax import aligned, generic, module, ops, option, option_of, spell, with_rank
+from unonnx.targets.burn.ops.operands import may_be_empty
+from unonnx.targets.burn.syntax import aligned, generic, module, ops, option, option_of, ref, spell, with_rank
 
 
 @spell(LINEAR)
@@ -25,15 +26,20 @@ def linear_layer(c: Context, x: Tensor, weight: Value, bias: Value | None) -> Ex
     outputs, inputs = weight.tensor.dims
     sizes = option_of("in_features", inputs), option_of("out_features", outputs)
     layer = configured("Linear", *sizes, bias=option_of("bias", bias is not None, True))
-    return c.layer("linear", layer, weight=held(weight, Data.transposed), bias=held(bias)).forward(x)
+    field = c.layer("linear", layer, weight=held(weight, Data.transposed), bias=held(bias))
+    return ops.linear_or_empty(ref(field), x) if may_be_empty(c, x.type.dims[:-2]) else field.forward(x)
 
 
 @spell(LINEAR)
 def linear(c: Context, x: Tensor, weight: Tensor, bias: Tensor | None) -> Expr:
     require_float(x)
-    if bias is None or bias.type.rank == 1:
+    if may_be_empty(c, x.type.dims[:-2]):
+        y = ops.matmul(x, generic(weight.transpose().unsqueeze, x.type.rank)())
+    elif bias is None or bias.type.rank == 1:
         return module.linear(x, weight.transpose(), option(bias))
-    return module.linear(x, weight.transpose(), option(None)) + aligned(x, bias)[1]
+    else:
+        y = module.linear(x, weight.transpose(), option(None))
+    return y if bias is None else y + aligned(x, bias)[1]
 
 
 @spell("Gather", first=True)
