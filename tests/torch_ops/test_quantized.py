@@ -1,5 +1,7 @@
 """Quantized operators, and models as ONNX Runtime's quantizer writes them."""
 
+import copy
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -82,6 +84,35 @@ def test_products():
     check(MS + "MatMulIntegerToFloat", x, w, SCALE, scales, zero, zeros, floats(4))
     check(MS + "DynamicQuantizeMatMul", Given(floats(2, 3, 8)), w, scales, zeros + 2, floats(4))
     check(MS + "DynamicQuantizeMatMul", Given(floats(2, 3, 8)), Given(w), SCALE)
+
+
+def test_quantized_transformer_operators():
+    x, lengths = Given(codes(2, 3, 8), "batch", "seq"), Given(np.int32([2, 3]), "batch")
+    weights = codes(8, 24, dtype=np.int8), floats(24), SCALE, abs(floats(24)) / 500
+    ids, segments = (Given(integers(0, n, 2, 3, dtype=np.int32), "batch", "seq") for n in (9, 2))
+    tables = [codes(9, 8), codes(5, 8), codes(2, 8), *codes(2, 8)[:, ::-1]]
+    parameters = *np.float32([0.01, 0.02, 0.03, 0.04, 0.05]), *np.uint8([60, 3, 70, 0, 64])
+    for model, feed in [
+        single(MS + "QAttention", x, *weights, lengths, np.uint8(60), np.zeros(24, np.int8), num_heads=2),
+        single(MS + "QEmbedLayerNormalization", ids, segments, *tables, None, *parameters, outputs=2),
+    ]:
+        assert_matches_ort(model, feed)
+        restored = unonnx.backend.prepare(model, dequantize=True)
+        assert_same(list(restored.run(feed)), run_ort(model, feed))
+        assert all(tensor.is_floating_point() for tensor in restored.module.state_dict().values())
+
+
+def test_quantized_layers_are_ordinary_modules():
+    x = Given(floats(3, 32), "n")
+    packed = integers(0, 256, 4, 2, 8, dtype=np.uint8), floats(8)
+    for model, feed in [
+        single(MS + "MatMulNBits", x, *packed, K=32, N=4, bits=4, block_size=16),
+        single(MS + "DynamicQuantizeMatMul", x, codes(32, 4, dtype=np.int8), SCALE),
+    ]:
+        module, given = unonnx.to_torch(model), torch.from_numpy(feed["x0"])
+        assert torch.export.export(module, (given,)).module()(given).equal(module(given))
+        assert copy.deepcopy(module).bfloat16()(given.bfloat16()).dtype == torch.bfloat16
+        assert module.to("meta")(given.to("meta")).shape == (3, 4)
 
 
 def test_elementwise_and_pools():

@@ -117,6 +117,21 @@ declare("com.microsoft.DynamicQuantizeMatMul", "A B b_scale b_zero_point bias")
 declare("com.microsoft.MatMulIntegerToFloat", "A B a_scale b_scale a_zero_point b_zero_point bias")
 declare("com.microsoft.QLinearAdd", "A A_scale A_zero_point B B_scale B_zero_point C_scale C_zero_point")
 declare("com.microsoft.QLinearMul", "A A_scale A_zero_point B B_scale B_zero_point C_scale C_zero_point")
+declare(
+    "com.microsoft.QAttention",
+    "input weights bias input_scale weight_scale mask_index input_zero_point weight_zero_point past",
+    unidirectional=0,
+    do_rotary=0,
+    past_present_share_buffer=0,
+    mask_filter_value=-10000.0,
+)
+_EMBEDDED = ("word_embedding", "position_embedding", "segment_embedding", "gamma", "beta")
+declare(
+    "com.microsoft.QEmbedLayerNormalization",
+    f"input_ids segment_ids {' '.join(_EMBEDDED)} mask "
+    + " ".join(f"{name}_{part}" for part in ("scale", "zero_point") for name in _EMBEDDED),
+    epsilon=1e-12,
+)
 declare("com.microsoft.Tokenizer", "X")
 declare("com.microsoft.QuantizeLinear", "x y_scale y_zero_point")
 declare("com.microsoft.DequantizeLinear", "x x_scale x_zero_point")

@@ -67,6 +67,12 @@ class DType(IntEnum):
         return self.name.startswith(("INT", "UINT"))
 
     @property
+    def integers(self) -> range:
+        """The values of an integer type."""
+        count = 1 << int(self.name.partition("INT")[2])
+        return range(count) if self.is_unsigned else range(-count // 2, count // 2)
+
+    @property
     def is_unsigned(self) -> bool:
         return self.name.startswith("UINT")
 

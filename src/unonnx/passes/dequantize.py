@@ -207,12 +207,12 @@ def _dequantized(node: Node, x: Array, scale: Array, zero_point: Array | None = 
 
 
 def _quantized(node: Node, x: Array, scale: Array, zero_point: Array | None = None) -> Any:
-    limits = ml_dtypes.iinfo(node.output.dtype.numpy)
+    limits = node.output.dtype.integers
     codes = np.rint(x.astype(np.float32) / _spread(node, scale, x)) + _spread(node, zero_point, x)
-    return codes.clip(limits.min, limits.max)
+    return codes.clip(limits[0], limits[-1])
 
 
-def _unpacked(node: Node, x: Array, count: Array) -> Array:
+def _unpacked(node: Node, x: Array, count: Array) -> Any:
     bits, rows = node.attribute("bits"), np.moveaxis(x, node.attribute("axis"), -1)
     codes = (rows[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & ((1 << bits) - 1)
     return np.moveaxis(codes.reshape(*rows.shape[:-1], -1)[..., : count.item()], -1, node.attribute("axis"))

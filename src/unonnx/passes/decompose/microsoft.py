@@ -72,18 +72,17 @@ def _residual_scope(norm: Node, sources: list[Node | None]) -> Scope:
     return scope[: len(scope) - len(list(takewhile(lambda name: not name.isdecimal(), reversed(scope))))]
 
 
-@contrib("EmbedLayerNormalization", knows="mask_index_type")
+@contrib("EmbedLayerNormalization", "QEmbedLayerNormalization", knows="mask_index_type")
 def embed_norm(b: Builder, node: Node) -> Replacement:
-    ids, words, positions = required(node, "input_ids", "word_embedding", "position_embedding")
-    gamma, beta = required(node, "gamma", "beta")
+    ids, gamma = required(node, "input_ids", "gamma")
     scope = scope_of_weight(node, gamma)
     b.scope = scope if node.scope else scope[:-1]
     position_ids = node.input("position_ids") or b.Range(0, b.Squeeze(b.size(ids, 1)), 1)
-    total = b.Add(b.Gather(words, _long(b, ids)), b.Gather(positions, _long(b, position_ids)))
-    if node.has("segment_ids"):
-        segments, segment_ids = required(node, "segment_embedding", "segment_ids")
-        total = b.Add(total, b.Gather(segments, _long(b, segment_ids)))
+    total = b.Add(_real(b, node, "word_embedding", ids), _real(b, node, "position_embedding", position_ids))
+    if (segment_ids := node.input("segment_ids")) is not None:
+        total = b.Add(total, _real(b, node, "segment_embedding", segment_ids))
     b.scope = scope
+    gamma, beta = _real(b, node, "gamma"), _real(b, node, "beta")
     y = b.LayerNormalization(total, gamma, beta, epsilon=node.attribute("epsilon"))
     b.scope = ()
     if (mask := node.input("mask")) is None:
@@ -91,6 +90,14 @@ def embed_norm(b: Builder, node: Node) -> Replacement:
     else:
         lengths = b.ReduceSum(_long(b, b.Equal(mask, 1)), [1], keepdims=0)
     return [y, b.Cast(lengths, to=int(DType.INT32)), total]
+
+
+def _real(b: Builder, node: Node, name: str, rows: Value | None = None) -> Value:
+    """A weight, or some rows of it, dequantized if it has a scale."""
+    (x,) = required(node, name)
+    x = x if rows is None else b.Gather(x, _long(b, rows))
+    scale = node.input(f"{name}_scale")
+    return x if scale is None else b.DequantizeLinear(x, scale, node.input(f"{name}_zero_point"))
 
 
 def _long(b: Builder, x: Value) -> Value:

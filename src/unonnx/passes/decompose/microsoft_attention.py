@@ -11,6 +11,7 @@ from unonnx.ir.signatures import ATTENTION
 from unonnx.ir.types import DType
 from unonnx.passes.builder import Builder, Replacement
 from unonnx.passes.contrib import contrib, fixed_size, is_used, required, with_bias
+from unonnx.passes.decompose.quantized import scaled_total
 from unonnx.passes.facts import made_by
 from unonnx.passes.legalize import decompose
 
@@ -20,13 +21,20 @@ _LONG = int(DType.INT64)
 
 @contrib(
     "Attention",
+    "QAttention",
     knows="num_heads scale qkv_hidden_sizes rotary_embedding_dim",
     refuses="do_rotary past_present_share_buffer past_sequence_length",
 )
 def attention(b: Builder, node: Node) -> Replacement:
     x, weights = required(node, "input", "weights")
     b.scope = (*node.scope, "qkv") if node.scope else ()
-    packed = with_bias(b, b.MatMul(x, weights), node.input("bias"))
+    if node.has("input_scale"):
+        total = b.MatMulInteger(x, weights, node.input("input_zero_point"), node.input("weight_zero_point"))
+        scales = required(node, "input_scale", "weight_scale")
+        product = b.Cast(scaled_total(b, total, *scales), to=int(node.output.dtype))
+    else:
+        product = b.MatMul(x, weights)
+    packed = with_bias(b, product, node.input("bias"))
     b.scope = node.scope
     widths = node.attribute("qkv_hidden_sizes") or [fixed_size(weights, 1) // 3] * 3
     parts = b.multi("Split", 3, packed, list(widths), axis=-1)

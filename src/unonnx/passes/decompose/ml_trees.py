@@ -67,7 +67,12 @@ class _Forest:
             level, depth = np.unique(children[level]), depth + 1
             if depth > len(self.branches):
                 raise UnsupportedError("a tree has a cycle")
-        tables = {"roots": self.roots, "features": features, "thresholds": thresholds, "branches": children}
+        tables = {
+            "roots": np.array(self.roots),
+            "features": features,
+            "thresholds": thresholds,
+            "branches": children,
+        }
         constants = [stored(k, v, x.dtype if v is thresholds else DType.INT64) for k, v in tables.items()]
         return b.op(DESCEND, x, *constants, depth=depth)
 

@@ -40,7 +40,7 @@ def quantized_matmul(b: Builder, node: Node) -> Replacement:
         total = b.MatMul(x, w)
     else:
         total = b.MatMulInteger(x, w, x_zero, w_zero)
-    return b.QuantizeLinear(_scaled(b, total, x_scale, w_scale), _float(b, y_scale), y_zero)
+    return b.QuantizeLinear(scaled_total(b, total, x_scale, w_scale), _float(b, y_scale), y_zero)
 
 
 @decompose("QLinearConv")
@@ -53,7 +53,7 @@ def quantized_conv(b: Builder, node: Node) -> Replacement:
     if w_scale.shape not in ((), (1,)):
         w_scale.trainable = False
         w_scale = b.Reshape(w_scale, by_channel)
-    return b.QuantizeLinear(_scaled(b, total, x_scale, w_scale), y_scale, y_zero)
+    return b.QuantizeLinear(scaled_total(b, total, x_scale, w_scale), y_scale, y_zero)
 
 
 @contrib("QGemm")
@@ -65,7 +65,7 @@ def quantized_gemm(b: Builder, node: Node) -> Replacement:
     total = b.MatMulInteger(x, w, node.input("a_zero_point"), node.input("b_zero_point"))
     if (bias := node.input("C")) is not None:
         total = b.Add(total, bias)
-    y = _scaled(b, total, x_scale, w_scale)
+    y = scaled_total(b, total, x_scale, w_scale)
     if (alpha := node.attribute("alpha")) != 1:
         y = b.Mul(y, alpha)
     return b.QuantizeLinear(y, *node.inputs[7:]) if node.has("y_scale") else y
@@ -79,13 +79,13 @@ def matmul_to_float(b: Builder, node: Node) -> Replacement:
         x_scale, x_zero = node.operands[2], node.input("a_zero_point")
     else:
         x, x_scale, x_zero = b.multi("DynamicQuantizeLinear", 3, x)
-    y = _scaled(b, b.MatMulInteger(x, w, x_zero, node.input("b_zero_point")), x_scale, w_scale)
+    y = scaled_total(b, b.MatMulInteger(x, w, x_zero, node.input("b_zero_point")), x_scale, w_scale)
     return with_bias(
         b, y if y.dtype == w_scale.dtype else b.Cast(y, to=int(w_scale.dtype)), node.input("bias")
     )
 
 
-def _scaled(b: Builder, total: Value, x_scale: Value, w_scale: Value) -> Value:
+def scaled_total(b: Builder, total: Value, x_scale: Value, w_scale: Value) -> Value:
     x_scale.trainable = w_scale.trainable = False
     return b.Mul(_float(b, total), b.Mul(_float(b, x_scale), _float(b, w_scale)))
 

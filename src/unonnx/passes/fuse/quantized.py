@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from unonnx.ir.contrib import DYNAMIC_MATMUL, FAKE_QUANTIZE, MATMUL_N_BITS
 from unonnx.ir.graph import Node, Value
+from unonnx.ir.paths import common_scope
 from unonnx.ir.types import DType
 from unonnx.passes.builder import Builder, Replacement
-from unonnx.passes.facts import common_scope, made_by, number
+from unonnx.passes.facts import made_by, number
 from unonnx.passes.fuse.parameters import after_layer
 from unonnx.passes.match import FUSE, POLISH, Match, P
 

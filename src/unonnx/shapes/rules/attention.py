@@ -87,7 +87,7 @@ def microsoft_rotary_embedding(ctx: Context) -> None:
     ctx.set(shape)
 
 
-@rule("Attention", domain=MICROSOFT)
+@rule("Attention", "QAttention", domain=MICROSOFT)
 def microsoft_attention(ctx: Context) -> None:
     batch, length, features = ctx.shape(0, 3)
     ctx.expect("weights", [features, None])
@@ -104,8 +104,9 @@ def microsoft_attention(ctx: Context) -> None:
     total = length
     if ctx.has("past"):
         total = ctx.shape("past", 5)[3] + (0 if ctx.attribute("past_present_share_buffer") else length)
-    ctx.set([batch, length, hidden], ctx.dtype(0))
-    ctx.set([2, batch, heads, total, size], ctx.dtype(0), output=1)
+    dtype = ctx.dtype("input_scale") or ctx.dtype(0)
+    ctx.set([batch, length, hidden], dtype)
+    ctx.set([2, batch, heads, total, size], dtype, output=1)
 
 
 @rule("MultiHeadAttention", domain=MICROSOFT)

@@ -35,7 +35,7 @@ def skip_layer_normalization(ctx: Context) -> None:
         ctx.set((*shape[:-1], 1) if output in (1, 2) else shape, output=output)
 
 
-@rule("EmbedLayerNormalization", domain=MICROSOFT)
+@rule("EmbedLayerNormalization", "QEmbedLayerNormalization", domain=MICROSOFT)
 def embed_layer_normalization(ctx: Context) -> None:
     batch, length = ctx.shape(0, 2)
     hidden = ctx.shape("word_embedding", 2)[1]
@@ -47,7 +47,7 @@ def embed_layer_normalization(ctx: Context) -> None:
         ctx.expect(name, [hidden])
     ctx.expect_broadcast("position_ids", (batch, length))
     for output in (0, 2):
-        ctx.set([batch, length, hidden], ctx.dtype("word_embedding"), output=output)
+        ctx.set([batch, length, hidden], ctx.dtype("gamma_scale") or ctx.dtype("word_embedding"), output=output)
     ctx.set([batch], DType.INT32, output=1)
 
 

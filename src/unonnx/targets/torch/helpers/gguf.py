@@ -10,14 +10,14 @@ def float16_at(blocks: Tensor, start: int) -> Tensor:
 
 def bit_planes(data: Tensor, bits: int, run: int) -> Tensor:
     """From each run of bytes, the lowest `bits` of all of them, then the next `bits`, and so on."""
-    runs = data.unflatten(1, (-1, 1, run)).long()
+    runs = torch.unflatten(data, 1, (-1, 1, run)).long()
     shifts = torch.arange(0, 8, bits, device=data.device)[:, None]
     return ((runs >> shifts) & ((1 << bits) - 1)).flatten(1)
 
 
 def by_part(scales: Tensor, codes: Tensor) -> Tensor:
     """Each scale times its equal share of the codes."""
-    return (scales[..., None] * codes.unflatten(1, (scales.shape[1], -1))).flatten(1)
+    return (scales[..., None] * torch.unflatten(codes, 1, (scales.shape[1], -1))).flatten(1)
 
 
 def uneven_levels(codes: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ def from_digits(digits: Tensor, base: int, count: int) -> Tensor:
     powers = torch.tensor([base**place for place in range(count)], device=digits.device)
     runs = math.ceil(digits.shape[-1] / count)
     digits = F.pad(digits.long(), (0, runs * count - digits.shape[-1]))
-    return (digits.unflatten(-1, (runs, count)) * powers).sum(-1)
+    return (torch.unflatten(digits, -1, (runs, count)) * powers).sum(-1)
 
 
 def pack(codes: Tensor, radix: int, group_size: int, dtype: torch.dtype) -> Tensor:

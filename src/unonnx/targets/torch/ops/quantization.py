@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
-
 from unonnx.emit.code import Expr, setting
 from unonnx.emit.context import Context
 from unonnx.emit.spelling import Tensor
@@ -57,10 +55,9 @@ def quantize(
         step = (c.tensor(scale).squeeze() if is_literal else step).to(fixed_dtype(exact))
     if not dtype.is_integer:
         return converted(c, real / step if zero is None else real / step + zero, dtype, saturate)
-    limits = ml_dtypes.iinfo(dtype.numpy)
-    if limits.bits > 16:
+    if dtype.numpy.itemsize > 2:
         raise UnsupportedError(f"quantizing to {dtype} is not supported")
-    return ops.quantize(real, step, zero or 0, int(limits.min), int(limits.max)).to(fixed_dtype(dtype))
+    return ops.quantize(real, step, zero or 0, dtype.integers[0], dtype.integers[-1]).to(fixed_dtype(dtype))
 
 
 @spell("DequantizeLinear", ignores="axis block_size output_dtype")
@@ -69,7 +66,7 @@ def dequantize(c: Context, x: Tensor, scale: Value, zero_point: Value | None) ->
     step, zero = _parameter(c, "scale", scale, x), _zero_point(c, zero_point, x)
     is_direct = dtype == scale.dtype == DType.FLOAT32
     codes = x.to(dtype_of(c, dtype)) if is_direct else x.float()
-    y = (codes if zero is None else codes - zero) * step
+    y: Expr = (codes if zero is None else codes - zero) * step
     return y if is_direct else y.to(dtype_of(c, dtype))
 
 
