@@ -279,6 +279,15 @@ def test_a_padding_mode(mode, word, own, shared):
     assert (f'padding_mode="{word}"' in source) == (not own and not shared)
 
 
+@pytest.mark.parametrize("start", [-2, -3])
+def test_circular_padding_by_slices(start):
+    body = """t = Slice(x, start, end, last); h = Slice(x, begin, stop, last);
+        p = Concat<axis=2>(t, x, h); y = Conv(p, w)"""
+    model = case(body, IMAGE, start=[start], end=[2**63 - 1], begin=[0], stop=[2], w=KERNEL)
+    assert_matches_ort(model, feed_for(model))
+    assert ("circular" in compile_model(model, Settings())[1].files["model.py"]) == (start == -2)
+
+
 @pytest.mark.parametrize(("pool", "ops"), [("AveragePool", "AveragePool"), ("MaxPool", "Pad MaxPool")])
 def test_padded_pool(pool, ops):
     assert_becomes(case(f"p = Pad(x, pads); y = {pool}<kernel_shape=[3,4]>(p)", IMAGE, pads=EVEN), ops)

@@ -261,3 +261,9 @@ def test_a_long_chain_needs_no_recursion():
     steps = "; ".join(f"t{i + 1} = Transpose<perm=[1,2,0]>(t{i})" for i in range(3000))
     model = simplified(case(f"t0 = Exp(x); {steps}; y = Identity(t3000)"))
     assert [node.op for node in model.graph.nodes] == ["Exp"]
+
+
+@pytest.mark.parametrize("op", ["Max", "Mean", "Sum"])
+def test_more_operands_than_one_expression_can_hold(op):
+    model = graph("float[a] x, float[a] z", f"y = {op}({', '.join(['x', 'z', 'x'] * 400)})")
+    assert_matches_ort(model, feed_for(model))

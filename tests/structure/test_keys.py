@@ -38,3 +38,12 @@ def test_the_report_names_a_batch_norm_that_became_a_scale(tmp_path):
     net = Net()
     y = net.op("model/batch_normalization/batchnorm", "Mul", net.input("x", "n", 4), net.weight("mul:0", 4))
     assert "1 BatchNorm layers" in unonnx.convert(net.model(y), tmp_path / "out").notes[0]
+
+
+def test_upsampling_is_an_item_of_its_sequential(tmp_path):
+    net = Net()
+    x = net.op("/up/up.0", "Conv", net.input("x", "n", 2, 3, 3), net.weight("up.0.weight", 4, 2, 1, 1))
+    x = net.op("/up/up.1", "DepthToSpace", x, blocksize=2, mode="CRD")
+    x = net.op("/up/up.2", "Resize", x, "", net.constant([1, 1, 2, 2]), mode="linear")
+    layers = Generated(net.model(x), tmp_path).module.up
+    assert [type(layer).__name__ for layer in layers] == ["Conv2d", "PixelShuffle", "Upsample"]

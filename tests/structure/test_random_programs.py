@@ -180,19 +180,51 @@ def random_program(seed):
     return net.model(*(net.op("", "Identity", value.name) for value in results))
 
 
-def check(seed):
+def cached_program(seed):
+    """Stacks of layers that each take and give a cache, with the caches passed in any order."""
+    net, rng = Program(), random.Random(seed)
+    x, outputs = Rows(net.input("x", "n", 4), "n"), []
+    caches = [Rows(net.input(f"past_{number}", "m", 4), "m") for number in range(rng.randint(2, 10))]
+    for stack in range(rng.randint(1, 2)):
+        scope, layer_seed = rng.choice(["", "/body", f"/stages.{stack}"]), rng.random()
+        given = rng.choice([caches, caches[::-1], rng.choices(caches, k=12), (outputs or caches)]) * 6
+        step = rng.randint(1, 2)
+        for index in range(rng.randint(2, 5)):
+            path, pasts = f"{scope}/layers{stack}.{index}", given[index * step :][:step]
+            joined = [Rows(net.op(path, "Concat", past.name, x.name, axis=0), object()) for past in pasts]
+            for cache in joined:
+                x = net.mixed(path, "Add", x, cache)
+            x = net.module(layer_seed, path, net.layer(random.Random(1), path, "out", x, x, 0), 0)[0]
+            outputs += joined + [x] * (layer_seed < 0.3)
+    some = rng.choice([outputs, outputs, outputs[::-1], outputs[1:], outputs + outputs[:1], outputs[::2]])
+    results = rng.choice([[x, *some], [*some, x], some])
+    return net.model(*(net.op("", "Identity", value.name) for value in results))
+
+
+def renamed(model, rng):
+    """The names as another exporter, or an optimizer that mixes them up, would leave them."""
+    nodes = list(model.graph.node)
+    for node in nodes:
+        nodes += [inner for attribute in node.attribute for inner in attribute.g.node]
+    scopes, style = [node.name.rpartition("/")[0] for node in nodes], rng.randrange(6)
+    for number, (node, scope) in enumerate(zip(nodes, scopes, strict=True)):
+        mixed = rng.choice(scopes) if rng.random() < 0.15 else scope
+        paths = [scope, mixed, rng.choice(["", *[scope] * 4]), "model" + mixed.replace(".", "_"), None, None]
+        node.name = "" if paths[style] is None else f"{paths[style]}/{node.op_type}_{number}"
+    return anonymous(model) if style == 5 else model
+
+
+@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("program", [random_program, cached_program])
+def test_a_random_program_keeps_its_meaning(program, seed):
     import torch
 
-    model = random_program(seed)
-    options = [{}, {}, {"simplify": False}, {}, {"flat": True}][seed % 5]
-    module = unonnx.to_torch(anonymous(model) if seed % 5 == 3 else model, **options)
+    rng = random.Random(seed)
+    model = renamed(program(seed), rng)
+    module = unonnx.to_torch(model, simplify=rng.random() < 0.8, flat=rng.random() < 0.1)
     for n, m in [(3, 2), (1, 5)]:
-        feed = {"x": floats(n, 4), "y": floats(m, 4, seed=1)}
+        feed = {v.name: floats(m if i else n, 4, seed=i) for i, v in enumerate(model.graph.input)}
         with torch.no_grad():
             results = module(*map(torch.from_numpy, feed.values()))
+        results = results if isinstance(results, tuple) else [results]
         assert_same([result.numpy() for result in results], run_ort(model, feed), 2e-3, 2e-3)
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_a_random_program_keeps_its_meaning(seed):
-    check(seed)

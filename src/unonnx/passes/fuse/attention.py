@@ -75,7 +75,7 @@ def _additive_mask(b: Builder, scores: _Scores) -> Value | None:
         # The fill must swallow the score that it is now added to. Alone, any low fill does the same.
         if fill is None or fill > (MASKED if is_alone else -1e30):
             return None
-        lowest = b.constant(fill if fill <= -1e30 else ml_dtypes.finfo(dtype.numpy).min, dtype)
+        lowest = b.constant(fill if fill <= -1e30 else ml_dtypes.finfo(dtype.numpy).min, dtype)  # type: ignore[no-untyped-call]
         mask = b.Where(node.operands[0], *((mask, lowest) if position == 1 else (lowest, mask)))
     return mask
 
@@ -128,7 +128,7 @@ def _attend(b: Builder, query: Value, key: Value, value: Value, mask: Value | No
 def heads_merged_into_the_batch(b: Builder, node: Node) -> Replacement:
     """Older models fold the heads into the batch for `bmm`. Undoing that brings the parts together."""
     merge = only_from(node.operands[0], "Reshape")
-    x, shape = merge and merge.operands[0], node.operands[0].shape
+    x, shape = merge.operands[0] if merge else None, node.operands[0].shape
     if x is None or x.shape is None or shape is None or (len(x.shape), len(shape)) != (4, 3):
         return None
     if x.shape[2:] != shape[1:]:

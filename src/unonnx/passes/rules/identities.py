@@ -25,6 +25,7 @@ _NEUTRAL = {
     "Or": (False, (1, 0)),
     "Xor": (False, (1, 0)),
 }
+_MOST_OPERANDS = 32
 _OPPOSITE = {"Less": "GreaterOrEqual", "Greater": "LessOrEqual"}
 _OPPOSITE |= {after: before for before, after in _OPPOSITE.items()}
 
@@ -32,6 +33,18 @@ _OPPOSITE |= {after: before for before, after in _OPPOSITE.items()}
 @TIDY.on("Identity")
 def identity(b: Builder, node: Node) -> Replacement:
     return node.operands[0]
+
+
+@TIDY.on("Max", "Mean", "Min", "Sum")
+def many_operands(b: Builder, node: Node) -> Replacement:
+    """As one expression they would be nested deeper than a compiler allows."""
+    values = node.operands
+    if len(values) <= _MOST_OPERANDS:
+        return None
+    op = "Sum" if node.op == "Mean" else node.op
+    starts = range(0, len(values), _MOST_OPERANDS)
+    whole = b.op(op, *(b.op(op, *values[start : start + _MOST_OPERANDS]) for start in starts))
+    return b.Div(whole, len(values)) if node.op == "Mean" else whole
 
 
 @SIMPLIFY.on(*_NEUTRAL)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from unonnx.ir import dims
 from unonnx.ir.dims import Dim
 from unonnx.ir.graph import Value
 from unonnx.ir.types import DType
-from unonnx.targets.torch.syntax import F, one_or_all, ops, spell, star, unless
+from unonnx.targets.torch.syntax import F, nn, one_or_all, ops, spell, star, unless
 
 _SETTINGS = """antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value
     keep_aspect_ratio_policy mode nearest_mode"""
@@ -156,6 +157,9 @@ def interpolate(c: Context, x: Tensor, roi: Value | None, scales: Value | None, 
             (by_position[i].factor or by_position[i].scale) if i in by_position else 1 for i in spatial
         ]
         target = {"scale_factor": setting("scale_factor", one_or_all(factors))}
+    if "scale_factor" in target and not moves and not options.get("antialias"):
+        with suppress(UnsupportedError):
+            return c.list_item(nn.Upsample(**target, **options))(x)
     y = F.interpolate(x.movedim(-1, 1) if moves else x, **target, **options)
     return y.movedim(1, -1) if moves else y
 

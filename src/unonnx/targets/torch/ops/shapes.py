@@ -287,6 +287,13 @@ def pad(
     return ops.pad_from_inside(x, pads, mode, axes=axes)
 
 
+@spell("DepthToSpace")
+def pixel_shuffle_item(c: Context, x: Tensor, *, blocksize: int, mode: str) -> Expr:
+    if mode != "CRD":
+        raise UnsupportedError("torch has no layer for it")
+    return c.list_item(nn.PixelShuffle(blocksize))(x)
+
+
 @spell("DepthToSpace", "SpaceToDepth")
 def move_blocks(c: Context, x: Tensor, *, blocksize: int, mode: str) -> Expr:
     functions = {
