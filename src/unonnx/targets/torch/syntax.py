@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from ml_dtypes import finfo
@@ -91,7 +91,7 @@ def one_or_all(items: Sequence[Any]) -> Any:
     return items[0] if len(set(items)) == 1 else tuple(items)
 
 
-def construct(layer: Expr, required: dict[str, Hashable], **optional: tuple[Hashable, Hashable]) -> Expr:
+def construct(layer: Expr, required: Mapping[str, Hashable], **optional: tuple[Hashable, Hashable]) -> Expr:
     """A layer's constructor. Each optional argument is given as (value, torch's default)."""
     keywords = {key: setting(key, value, default) for key, (value, default) in optional.items()}
     return layer(*(setting(key, value) for key, value in required.items()), **keywords)
