@@ -15,8 +15,8 @@ from unonnx.structure.tree import Member
 
 _OPERATOR_WORDS = {
     "Conv": "Conv", "ConvTranspose": "Deconv", LINEAR: "Linear", "BatchNormalization": "Norm",
-    "LayerNormalization": "Norm", "GroupNormalization": "Norm", "Relu": "Relu", "LeakyRelu": "Relu", "Clip": "Clip",
-    "Gelu": "Gelu", "Swish": "Silu", "HardSwish": "Hardswish", "Sigmoid": "Sigmoid",
+    "LayerNormalization": "Norm", "GroupNormalization": "Norm", "Relu": "Relu", "LeakyRelu": "Relu",
+    "Clip": "Clip", "Gelu": "Gelu", "Swish": "Silu", "HardSwish": "Hardswish", "Sigmoid": "Sigmoid",
 }  # fmt: skip
 _CONTAINERS = {"Sequential", "ModuleList", "ModuleDict", "Module"}
 

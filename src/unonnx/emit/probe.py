@@ -1,4 +1,4 @@
-"""Trying a node's spellings without keeping the code, to learn whether it can be written and what it stores."""
+"""Trying a node's spellings without keeping the code: can it be written, and what does it store?"""
 
 from __future__ import annotations
 

@@ -22,14 +22,15 @@ _BY_USE = {
     ("RotaryEmbedding", 1): "cos", ("RotaryEmbedding", 2): "sin",
 }  # fmt: skip
 _BY_ORIGIN = {
-    "Range": "positions", "Softmax": "weights", "Sigmoid": "gate", "ReduceMean": "mean", "ReduceSum": "total",
-    "ReduceMax": "largest", "ReduceMin": "smallest", "ReduceL2": "norm", "ArgMax": "indices", "ArgMin": "indices",
-    "NonZero": "indices", "Cos": "cos", "Sin": "sin", "Shape": "shape", "CumSum": "cumulative", "Pad": "padded",
-    "Concat": "joined", "Gather": "picked", "Slice": "part", "Split": "part", "Sub": "difference",
-     "ConstantOfShape": "filled", "Expand": "expanded",
-    "Resize": "resized", "Sqrt": "root", "Exp": "exponential", "Clip": "clipped", "Where": "selected",
-    "RandomNormal": "noise", "RandomNormalLike": "noise", "RandomUniform": "noise", "RandomUniformLike": "noise",
-    "DynamicQuantizeLinear": "quantized", "QuantizeLinear": "quantized", "ScatterND": "updated",
+    "Range": "positions", "Softmax": "weights", "Sigmoid": "gate", "ReduceMean": "mean",
+    "ReduceSum": "total", "ReduceMax": "largest", "ReduceMin": "smallest", "ReduceL2": "norm",
+    "ArgMax": "indices", "ArgMin": "indices", "NonZero": "indices", "Cos": "cos", "Sin": "sin",
+    "Shape": "shape", "CumSum": "cumulative", "Pad": "padded", "Concat": "joined", "Gather": "picked",
+    "Slice": "part", "Split": "part", "Sub": "difference", "ConstantOfShape": "filled",
+    "Expand": "expanded", "Resize": "resized", "Sqrt": "root", "Exp": "exponential", "Clip": "clipped",
+    "Where": "selected", "RandomNormal": "noise", "RandomNormalLike": "noise", "RandomUniform": "noise",
+    "RandomUniformLike": "noise", "DynamicQuantizeLinear": "quantized", "QuantizeLinear": "quantized",
+    "ScatterND": "updated",
 }  # fmt: skip
 # A value keeps its role through these.
 _VIEWS = {"Reshape", "Transpose", "Unsqueeze", "Squeeze", "Cast", "Expand", "Identity", "Flatten"}

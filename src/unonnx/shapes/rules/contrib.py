@@ -47,7 +47,9 @@ def embed_layer_normalization(ctx: Context) -> None:
         ctx.expect(name, [hidden])
     ctx.expect_broadcast("position_ids", (batch, length))
     for output in (0, 2):
-        ctx.set([batch, length, hidden], ctx.dtype("gamma_scale") or ctx.dtype("word_embedding"), output=output)
+        ctx.set(
+            [batch, length, hidden], ctx.dtype("gamma_scale") or ctx.dtype("word_embedding"), output=output
+        )
     ctx.set([batch], DType.INT32, output=1)
 
 
