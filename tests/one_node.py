@@ -18,26 +18,33 @@ class Fed:
     array: np.ndarray
     dynamic: tuple = ()
 
+    def dims(self, name):
+        return [
+            f"{name}_{axis}" if axis in self.dynamic else n for axis, n in enumerate(np.shape(self.array))
+        ]
 
-def one_node(op, *inputs, outputs=1, opset=22, domain="", **attributes):
-    """The model and its feed. An attribute that is None is left out."""
+
+def one_node(op, *inputs, outputs=1, opset=22, domain="", domain_version=1, **attributes):
+    """The model and its feed. An attribute that is None is left out.
+
+    `outputs` is their number, or a flag for each that says if it is there.
+    """
     names = ["" if given is None else f"in{position}" for position, given in enumerate(inputs)]
     declared, stored, feed = [], [], {}
     for name, given in zip(names, inputs, strict=True):
         if isinstance(given, Fed):
             array = feed[name] = np.asarray(given.array)
-            shape = [f"{name}_{axis}" if axis in given.dynamic else n for axis, n in enumerate(array.shape)]
-            declared.append(
-                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)
-            )
+            dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
+            declared.append(helper.make_tensor_value_info(name, dtype, given.dims(name)))
         elif given is not None:
             stored.append(numpy_helper.from_array(np.asarray(given), name))
-    results = [f"out{position}" for position in range(outputs)]
+    flags = [True] * outputs if isinstance(outputs, int) else outputs
+    results = [f"out{position}" if flag else "" for position, flag in enumerate(flags)]
     node = helper.make_node(op, names, results, domain=domain, **attributes)
     graph = helper.make_graph(
-        [node], "g", declared, list(map(helper.make_empty_tensor_value_info, results)), stored
+        [node], "g", declared, list(map(helper.make_empty_tensor_value_info, filter(None, results))), stored
     )
-    opsets = {"": opset} | ({domain: 1} if domain else {})
+    opsets = {"": opset} | ({domain: domain_version} if domain else {})
     imports = [helper.make_opsetid(*entry) for entry in opsets.items()]
     return helper.make_model(graph, opset_imports=imports, ir_version=10), feed
 

@@ -1,48 +1,28 @@
-"""Models of one node, from arrays."""
+"""Short ways to run one node of any domain, by its qualified name."""
 
 import numpy as np
-from onnx import ValueInfoProto, helper, numpy_helper
+from one_node import Fed, one_node
 from support import assert_matches_ort
 
 import unonnx
 from unonnx.pipeline import Settings, compile_model
 
 
-class Given:
-    """An input of the model, with the names of its dynamic dims. Any other array is a constant."""
+class Given(Fed):
+    """An input of the model, with the names of its first dims. Any other array is a constant."""
 
-    def __init__(self, array, *dims):
-        self.array = np.asarray(array)
-        self.dims = [*dims, *self.array.shape[len(dims) :]]
+    def __init__(self, array, *names):
+        super().__init__(np.asarray(array))
+        self.names = names
+
+    def dims(self, _):
+        return [*self.names, *self.array.shape[len(self.names) :]]
 
 
-def single(op, *inputs, outputs=1, version=21, ml=3, **attributes):
-    """The model and its feed. `outputs` is their number, or a flag for each that says if it is there."""
+def single(op, *inputs, version=21, ml=3, **attributes):
     domain, _, op_type = op.rpartition(".")
-    names = ["" if given is None else f"x{i}" for i, given in enumerate(inputs)]
-    flags = [True] * outputs if isinstance(outputs, int) else outputs
-    results = [f"y{i}" if flag else "" for i, flag in enumerate(flags)]
-    fed = {name: given for name, given in zip(names, inputs, strict=True) if isinstance(given, Given)}
-    graph = helper.make_graph(
-        [helper.make_node(op_type, names, results, domain=domain, **attributes)],
-        "single",
-        [helper.make_tensor_value_info(name, _dtype(given.array), given.dims) for name, given in fed.items()],
-        [ValueInfoProto(name=name) for name in results if name],
-        [
-            numpy_helper.from_array(np.asarray(given), name)
-            for name, given in zip(names, inputs, strict=True)
-            if name and name not in fed
-        ],
-    )
-    opsets = {"": version, "com.microsoft": 1, "ai.onnx.ml": ml}
-    model = helper.make_model(
-        graph, ir_version=10, opset_imports=[helper.make_opsetid(*o) for o in opsets.items()]
-    )
-    return model, {name: given.array for name, given in fed.items()}
-
-
-def _dtype(array):
-    return helper.np_dtype_to_tensor_dtype(array.dtype)
+    own = ml if domain == "ai.onnx.ml" else 1
+    return one_node(op_type, *inputs, opset=version, domain=domain, domain_version=own, **attributes)
 
 
 def check(op, *inputs, atol=1e-5, **attributes):

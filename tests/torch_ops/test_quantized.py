@@ -109,7 +109,7 @@ def test_quantized_layers_are_ordinary_modules():
         single(MS + "MatMulNBits", x, *packed, K=32, N=4, bits=4, block_size=16),
         single(MS + "DynamicQuantizeMatMul", x, codes(32, 4, dtype=np.int8), SCALE),
     ]:
-        module, given = unonnx.to_torch(model), torch.from_numpy(feed["x0"])
+        module, given = unonnx.to_torch(model), torch.from_numpy(feed["in0"])
         assert torch.export.export(module, (given,)).module()(given).equal(module(given))
         assert copy.deepcopy(module).bfloat16()(given.bfloat16()).dtype == torch.bfloat16
         assert module.to("meta")(given.to("meta")).shape == (3, 4)
