@@ -25,5 +25,5 @@ $(BIN)/uv:
 
 # One stamp for each extra.
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --python $(BIN)/python --editable ".[$*]"
+	$(BIN)/uv pip install --compile-bytecode --python $(BIN)/python --editable ".[$*]"
 	touch $@

@@ -28,9 +28,11 @@ def name_classes(unit: Unit, classes: list[ClassDef]) -> None:
     for definition in classes[:-1]:
         rivals[_own_name(unit, definition)].append(definition)
     for own, group in rivals.items():
+        members = set(group)
+        field_counts = Counter(field.name for definition in group for field in definition.fields)
         # The plainest class has the first claim on a name.
         for definition in sorted(group, key=lambda d: len(d.fields)):
-            wishes = list(_wishes(definition, own, [d for d in group if d is not definition]))
+            wishes = _wishes(definition, own, members, field_counts)
             definition.name = namespace.claim(next(filter(namespace.is_free, wishes), own), "")
 
 
@@ -41,16 +43,17 @@ def _own_name(unit: Unit, definition: ClassDef) -> str:
     )
 
 
-def _wishes(definition: ClassDef, own: str, rivals: list[ClassDef]) -> Iterator[str]:
-    """From the best name to the worst."""
-    if rivals and (summary := _summary(definition)):
+def _wishes(
+    definition: ClassDef, own: str, group: set[ClassDef], field_counts: Counter[str]
+) -> Iterator[str]:
+    """From the best name to the worst. `group` holds all classes that would be called `own`."""
+    if len(group) > 1 and (summary := _summary(definition)):
         yield summary
-    is_outer = any(rival in definition.held_classes() and not _summary(rival) for rival in rivals)
+    is_outer = any(held in group and not _summary(held) for held in definition.held_classes())
     yield f"{own}Stack" if is_outer else own
     if own == "Model":
         yield "Network"
-    shared = {field.name for rival in rivals for field in rival.fields}
-    extra = [field.name for field in definition.fields if field.name not in shared]
+    extra = [field.name for field in definition.fields if field_counts[field.name] == 1]
     if 0 < len(extra) < len(definition.fields) and extra[0].isalpha():
         yield f"{own}With{camel_case(extra[0])}"
     yield from (

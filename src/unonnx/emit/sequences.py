@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
+from collections.abc import Hashable
 from itertools import pairwise
 
-from unonnx.emit.code import Block, Stmt, assign, blocks, fingerprint, name
+from unonnx.emit.code import Block, Stmt, Var, blocks, fingerprint, name
 from unonnx.emit.context import Context
 from unonnx.emit.layout import SELF
 from unonnx.emit.polish import count_reads
@@ -13,32 +15,43 @@ from unonnx.structure.tree import Member
 
 def chain_sequences(c: Context, body: Block) -> None:
     lists = [member for member in c.module.children.values() if member.is_list]
-    for member in lists if len(c.module.functions) == 1 else ():
-        _chain(c, body, member)
+    if lists and len(c.module.functions) == 1:
+        chains = _Chains(c, body)
+        for member in lists:
+            chains.merge(member)
+        for block in blocks(body):
+            block[:] = [statement for statement in block if statement not in chains.merged]
 
 
-def _chain(c: Context, body: Block, member: Member) -> None:
-    layout = c.unit.layout
-    items = layout.items(member)
-    for inner in items:
-        if inner.is_list:
-            _chain(c, body, inner)
-    wanted = [fingerprint(layout.reference(c.module, item)) for item in items]
-    for block in blocks(body) if len(items) > 1 else ():
-        callees = [fingerprint(s.values[0].parts[0]) if _is_plain_call(s) else None for s in block]
-        if (
-            wanted[0] not in callees
-            or callees[(start := callees.index(wanted[0])) :][: len(wanted)] != wanted
-        ):
-            continue
-        run, reads = block[start : start + len(wanted)], count_reads(body)
-        links = [(before.targets[0], after.values[0].parts[1]) for before, after in pairwise(run)]
-        if all(result is argument and reads[result] == 1 for result, argument in links):
-            member.is_sequential = True
-            modules = layout.reference(c.module, member)
-            whole = (name("super")().forward if modules is SELF else modules)(run[0].values[0].parts[1])
-            block[start : start + len(run)] = [assign(run[-1].targets[0], whole)]
+class _Chains:
+    def __init__(self, c: Context, body: Block) -> None:
+        self.c = c
+        self.reads: Counter[Var] = count_reads(body)
+        self.merged: set[Stmt] = set()
+        # The statements that call each module, and the block that each is in.
+        self.calls: dict[Hashable, list[tuple[Stmt, Block]]] = defaultdict(list)
+        for block in blocks(body):
+            for statement in filter(_is_plain_call, block):
+                self.calls[fingerprint(statement.values[0].parts[0])].append((statement, block))
+
+    def merge(self, member: Member) -> None:
+        layout, module = self.c.unit.layout, self.c.module
+        items = layout.items(member)
+        for inner in items:
+            if inner.is_list:
+                self.merge(inner)
+        calls = [self.calls[fingerprint(layout.reference(module, item))] for item in items]
+        if len(items) < 2 or not all(calls) or any(found[0][1] is not calls[0][0][1] for found in calls):
             return
+        run = [found[0][0] for found in calls]
+        links = [(before.targets[0], after.values[0].parts[1]) for before, after in pairwise(run)]
+        if all(result is argument and self.reads[result] == 1 for result, argument in links):
+            member.is_sequential = True
+            modules = layout.reference(module, member)
+            callee = name("super")().forward if modules is SELF else modules
+            run[-1].values = [callee(run[0].values[0].parts[1])]
+            self.merged.update(run[:-1])
+            self.calls[fingerprint(modules)].append(calls[-1][0])
 
 
 def _is_plain_call(statement: Stmt) -> bool:

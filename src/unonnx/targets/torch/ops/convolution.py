@@ -13,6 +13,7 @@ from unonnx.ir.graph import Value
 from unonnx.ir.types import Shape
 from unonnx.passes.facts import static
 from unonnx.passes.sliding import Sliding, sliding, transposed_sliding
+from unonnx.targets.torch.memory import channels_last
 from unonnx.targets.torch.syntax import F, construct, nn, one_or_all, ops, spell, unless
 
 GEOMETRY = "auto_pad dilations kernel_shape pads strides"  # the attributes that `sliding` reads
@@ -81,7 +82,8 @@ def conv_layer(
     arguments = _arguments(window, group, padding=window.even_pads or (0,))
     arguments |= {"padding_mode": (padding_mode, "zeros")} if padding_mode else {}
     layer = _layer(c, _native(nn, "Conv", window), window, (channels * group, filters), **arguments)
-    return layer(x if window.even_pads else padded(c, x, window))
+    image = channels_last(c, x)
+    return layer(image if window.even_pads else padded(c, image, window))
 
 
 @spell("Conv", ignores=GEOMETRY)

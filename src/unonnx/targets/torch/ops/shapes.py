@@ -27,6 +27,7 @@ from unonnx.targets.torch.idioms import (
     untransposed,
     varying,
 )
+from unonnx.targets.torch.memory import as_residual_stream
 from unonnx.targets.torch.padding_modes import PAD_MODES
 from unonnx.targets.torch.syntax import F, new, nn, number, ops, sizes, spell, spread, torch, unless
 
@@ -121,7 +122,7 @@ def transpose(c: Context, x: Tensor, *, perm: tuple[int, ...] | None) -> Expr:
         return x.permute(*order) if moved else x
     if len(order) == 2:
         return untransposed(c, x) or x.T
-    return x.transpose(-2, -1) if moved[0] == len(order) - 2 >= 2 else x.transpose(*moved)
+    return as_residual_stream(c, x.transpose(*((-2, -1) if moved[0] == len(order) - 2 >= 2 else moved)))
 
 
 @spell("Squeeze")
