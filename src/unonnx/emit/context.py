@@ -164,9 +164,9 @@ class Context:
 
     def example_of(self, dtype: DType) -> Expr | None:
         """A tensor at hand that has this dtype: if possible, one that needs a variable anyway."""
-        first, *latest = self._examples.get(dtype) or [None]
-        if first is None:
+        if dtype not in self._examples:
             return None
+        first, *latest = self._examples[dtype]
         named = (v for v in reversed([first, *latest]) if len(v.uses) > 1 or self._is_passed_on(v))
         chosen = first if self._values[first] in self.parameters else next(named, [first, *latest][-1])
         own = next(

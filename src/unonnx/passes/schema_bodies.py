@@ -47,7 +47,7 @@ def _body(node: Node) -> onnx.FunctionProto | None:
         except (ValueError, RuntimeError):
             return None
         return onnx.FunctionProto.FromString(text) if text else None
-    return found.function_body if found.has_function else None  # type: ignore[attr-defined,no-any-return]
+    return found.function_body if found.has_function else None  # type: ignore[attr-defined]
 
 
 def _type_proto(type_: TensorType | None) -> onnx.TypeProto:

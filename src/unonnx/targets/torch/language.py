@@ -138,7 +138,7 @@ class Python(Language):
 
     def declare_weight(self, stored: Stored) -> Expr:
         data = stored.data
-        shape = [setting("size", size) for size in data.shape] or [()]
+        shape = [setting("size", size) for size in data.shape] or [expr(())]
         empty = torch.empty(*shape, dtype=None if data.dtype == DType.FLOAT32 else fixed_dtype(data.dtype))
         return nn.Parameter(empty) if stored.trainable else nn.Buffer(empty)
 
