@@ -44,7 +44,7 @@ def quantize(b: Builder, node: Node) -> Replacement:
     steps = b.Round(_as(b, steps, DType.FLOAT32))
     if (zero := node.input(2)) is not None:
         steps = b.Add(steps, _spread(b, node, zero, DType.FLOAT32))
-    limits = iinfo(target.numpy)  # type: ignore[no-untyped-call]
+    limits = iinfo(target.numpy)
     return _as(b, b.Clip(steps, int(limits.min), int(limits.max)), target)
 
 

@@ -75,7 +75,7 @@ def _additive_mask(b: Builder, scores: _Scores) -> Value | None:
         # The fill must swallow the score that it is now added to. Alone, any low fill does the same.
         if fill is None or fill > (MASKED if is_alone else -1e30):
             return None
-        lowest = b.constant(fill if fill <= -1e30 else ml_dtypes.finfo(dtype.numpy).min, dtype)  # type: ignore[no-untyped-call]
+        lowest = b.constant(fill if fill <= -1e30 else ml_dtypes.finfo(dtype.numpy).min, dtype)
         mask = b.Where(node.operands[0], *((mask, lowest) if position == 1 else (lowest, mask)))
     return mask
 

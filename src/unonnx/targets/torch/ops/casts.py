@@ -53,7 +53,7 @@ def converted(c: Context, x: Expr, to: DType, saturate: int = 1, round_mode: str
     if to in CARRIERS and to.is_integer:
         return ops.wrap_bits(x, len(to.integers).bit_length() - 1, signed=not to.is_unsigned)
     if to in CARRIERS:
-        limits = ml_dtypes.finfo(to.numpy)  # type: ignore[no-untyped-call]
+        limits = ml_dtypes.finfo(to.numpy)
         return ops.to_small_float(x, limits.nmant, float(limits.smallest_normal), float(limits.max))
     return attribute(x, _SHORTHANDS[to])() if to in _SHORTHANDS else x.to(dtype_of(c, to))
 
