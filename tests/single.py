@@ -2,6 +2,7 @@
 
 import numpy as np
 from one_node import Fed, one_node
+from onnx import helper
 from support import assert_matches_ort
 
 import unonnx
@@ -19,10 +20,15 @@ class Given(Fed):
         return [*self.names, *self.array.shape[len(self.names) :]]
 
 
-def single(op, *inputs, version=21, ml=3, **attributes):
+def single(op, *inputs, outputs=1, version=21, ml=3, **attributes):
     domain, _, op_type = op.rpartition(".")
     own = ml if domain == "ai.onnx.ml" else 1
-    return one_node(op_type, *inputs, opset=version, domain=domain, domain_version=own, **attributes)
+    model, feed = one_node(
+        op_type, *inputs, outputs=outputs, opset=version, domain=domain, domain_version=own
+    )
+    # Added afterwards, since an attribute may itself be called `opset`.
+    model.graph.node[0].attribute.extend(helper.make_node(op_type, [], [], **attributes).attribute)
+    return model, feed
 
 
 def check(op, *inputs, atol=1e-5, **attributes):
