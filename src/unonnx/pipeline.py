@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from unonnx import targets
 from unonnx.emit.target import Options, Result
 from unonnx.errors import UnonnxError
 from unonnx.ir.dump import dump
+from unonnx.ir.garbage import without_collection
 from unonnx.ir.graph import Model
 from unonnx.passes.dequantize import dequantize
 from unonnx.passes.simplify import simplify, tidy
@@ -69,19 +68,7 @@ def prepare(
     return model
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Nearly all objects live to the end, so collecting only makes time grow faster than the graph."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_without_collection()
+@without_collection()
 def compile_model(
     source: ModelSource, settings: Settings, progress: Progress = quiet
 ) -> tuple[Model, Result]:

@@ -15,6 +15,7 @@ from onnx import ModelProto, NodeProto, TypeProto, defs, helper, numpy_helper
 
 from unonnx.errors import ShapeError, UnonnxError
 from unonnx.ir.dims import symbol
+from unonnx.ir.garbage import without_collection
 from unonnx.ir.types import TensorType
 from unonnx.reader import ModelSource, Source, load_proto, read_proto
 from unonnx.reader.types import read_type
@@ -89,6 +90,7 @@ def infer_node(
     return {info.name: info.type for info in analyze(model).model.graph.output}
 
 
+@without_collection()
 def analyze(
     model: ModelSource,
     *,
