@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 from support import floats, parse
 
@@ -191,3 +192,56 @@ def test_a_hub_model_brings_its_external_data(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     np.testing.assert_array_equal(weight(read("hf://me/net/onnx/m.onnx")).data.load(), floats(2000))
     assert asked == [("me/net", "onnx/m.onnx"), ("me/net", "onnx/m.data")]
+
+
+def model_with_large_weights():
+    text = """g (float[n, 300] x) => (float[n, 200] y) {
+        c = Constant<value = float[1] {0}>()
+        h = MatMul(x, w)
+        y = MatMul(h, c)
+    }"""
+    proto = parse(text, w=floats(300, 100))
+    proto.graph.node[0].attribute[0].t.CopyFrom(numpy_helper.from_array(floats(100, 200, seed=1)))
+    proto.graph.node[0].attribute[0].i = -1  # the longest varint, on the way to a weight
+    proto.graph.initializer[0].doc_string = "after the weight"
+    return proto
+
+
+def test_large_weights_stay_in_the_file(tmp_path):
+    proto = model_with_large_weights()
+    onnx.save(proto, tmp_path / "m.onnx")
+    source = load_proto(tmp_path / "m.onnx")
+    assert source.outline.ByteSize() < 1000
+    assert source.proto == proto
+    first, second = (node.inputs[1].data.load() for node in read(source).graph.nodes)
+    assert np.array_equal(first, floats(300, 100))
+    assert np.array_equal(second, floats(100, 200, seed=1))
+
+
+def test_a_large_weight_must_fit_its_shape(tmp_path):
+    proto = model_with_large_weights()
+    proto.graph.initializer[0].dims[:] = [4]  # as long as what stands in for it
+    onnx.save(proto, tmp_path / "m.onnx")
+    with pytest.raises(UnonnxError, match="'w' holds 120,000 bytes"):
+        read(tmp_path / "m.onnx")
+
+
+def test_a_damaged_file_is_parsed_as_protobuf_parses_it(tmp_path):
+    content, random = model_with_large_weights().SerializeToString(), np.random.default_rng(0)
+    second_weight = content.index(floats(300, 100).tobytes())
+    framing = [*range(70), *range(second_weight - 150, second_weight), *range(-100, 0)]
+    outcomes = set()
+    for _ in range(400):
+        damaged = bytearray(content)
+        damaged[random.choice(framing)] = random.integers(256)
+        (tmp_path / "m.onnx").write_bytes(damaged)
+        try:
+            expected = onnx.ModelProto.FromString(bytes(damaged))
+        except DecodeError:
+            outcomes.add("refused")
+            with pytest.raises(UnonnxError, match="not an ONNX model"):
+                load_proto(tmp_path / "m.onnx")
+        else:
+            outcomes.add("read")
+            assert load_proto(tmp_path / "m.onnx").proto == expected
+    assert outcomes == {"read", "refused"}

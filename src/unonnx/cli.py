@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import json
 import os
 import re
@@ -162,6 +164,9 @@ def inspect(model: str, plugins: tuple[Path, ...], as_json: bool) -> None:
 
 
 def main() -> None:
+    # What the imports make lives to the end, so collecting during them, or at exit, is wasted time.
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that half-written output is removed
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -68,11 +69,7 @@ def write(path: Path, weights: Mapping[str, Data], metadata: Mapping[str, str]) 
     text += b" " * (-(8 + len(text)) % _ALIGNMENT)
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
-        for key in keys:
-            array = weights[key].load()
-            assert array.shape == weights[key].shape, f"{key} is not of the shape that it claims"
-            for block in _blocks(array):
-                file.write(block.astype(stored[key].numpy, copy=False).reshape(-1).view(np.uint8).data)
+        _write_behind(file, (block for key in keys for block in _bytes(key, weights[key], stored[key])))
 
 
 def read_metadata(path: Path) -> dict[str, Any]:
@@ -83,6 +80,23 @@ def read_metadata(path: Path) -> dict[str, Any]:
             return dict(json.loads(file.read(min(length, _MAX_HEADER)))["__metadata__"])
     except (OSError, ValueError, LookupError, TypeError):
         return {}
+
+
+def _write_behind(file: BinaryIO, blocks: Iterable[Array]) -> None:
+    """Each block is written while the next one is made."""
+    with ThreadPoolExecutor(1) as writer:
+        writing = writer.submit(file.flush)
+        for block in blocks:
+            writing.result()
+            writing = writer.submit(file.write, block.data)
+        writing.result()
+
+
+def _bytes(key: str, data: Data, dtype: DType) -> Iterator[Array]:
+    array = data.load()
+    assert array.shape == data.shape, f"{key} is not of the shape that it claims"
+    for block in _blocks(array):
+        yield block.astype(dtype.numpy, copy=False).reshape(-1).view(np.uint8)
 
 
 def _blocks(array: Array) -> Iterator[Array]:

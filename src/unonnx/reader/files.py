@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+import mmap
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 import onnx
@@ -12,16 +15,31 @@ import onnx.parser
 from onnx import ModelProto, NodeProto, TensorProto
 
 from unonnx.errors import UnonnxError, brief
+from unonnx.reader.outline import Extents, outline
 
 HUB = "hf://"
 
 
 @dataclass(frozen=True)
 class Source:
-    """A parsed model, whose external data has not been touched."""
+    """A parsed model, whose large weights and external data have not been touched."""
 
-    proto: ModelProto
+    outline: ModelProto
     path: Path | None = None
+    extents: Extents = field(default_factory=dict)  # of the weights that the outline leaves in the file
+
+    @cached_property
+    def proto(self) -> ModelProto:
+        """The model as the file has it."""
+        if self.path is None or not self.extents:
+            return self.outline
+        whole = copy.deepcopy(self.outline)
+        with self.path.open("rb") as file:
+            for tensor in stored_tensors(whole):
+                if extent := self.extents.get(tensor.raw_data):
+                    file.seek(extent[0])
+                    tensor.raw_data = file.read(extent[1])
+        return whole
 
     @property
     def name(self) -> str:
@@ -56,8 +74,7 @@ def load_proto(source: ModelSource) -> Source:
         raise UnonnxError(f"a model is a path or an onnx.ModelProto, not {type(source).__name__}")
     if isinstance(source, str) and source.startswith(HUB):
         return _from_hub(source)
-    path = Path(source).absolute()
-    return Source(_parse(path), path)
+    return _parse(Path(source).absolute())
 
 
 def stored_tensors(proto: ModelProto) -> Iterator[TensorProto]:
@@ -106,18 +123,19 @@ def _check_location(location: str) -> None:
         raise UnonnxError(f"external data {location!r} is outside the model's folder")
 
 
-def _parse(path: Path) -> ModelProto:
+def _parse(path: Path) -> Source:
+    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
     try:
         if not path.is_file():
             raise UnonnxError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
-        content = path.read_bytes()
+        if not path.stat().st_size:
+            raise UnonnxError(f"{path}: the file is empty")
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+            content, extents = outline(mapped) if form == "protobuf" else (mapped[:], {})
     except OSError as error:
         raise UnonnxError(f"{path}: {error.strerror}") from error
-    if not content:
-        raise UnonnxError(f"{path}: the file is empty")
     if content.startswith(b"version https://git-lfs"):
         raise UnonnxError(f"{path}: this is a Git LFS pointer, not the model: run `git lfs pull`")
-    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
     try:
         if form == "onnxtxt":
             proto = onnx.parser.parse_model(content.decode())
@@ -126,7 +144,7 @@ def _parse(path: Path) -> ModelProto:
     except Exception as error:  # each of the parsers has error types of its own
         detail = brief(error)
         raise UnonnxError(f"{path}: not an ONNX model, or a truncated one ({detail})") from error
-    return proto
+    return Source(proto, path, extents)
 
 
 def _from_hub(address: str) -> Source:
@@ -134,12 +152,11 @@ def _from_hub(address: str) -> Source:
     name, _, file = rest.partition("/")
     if not (owner and name and file):
         raise UnonnxError(f"{address}: expected {HUB}OWNER/REPO/PATH")
-    path = _download(f"{owner}/{name}", file)
-    proto = _parse(path)
-    for location in data_locations(proto):
+    source = _parse(_download(f"{owner}/{name}", file))
+    for location in data_locations(source.outline):
         _check_location(location)
         _download(f"{owner}/{name}", (Path(file).parent / location).as_posix())
-    return Source(proto, path)
+    return source
 
 
 def _download(repository: str, file: str) -> Path:

@@ -25,7 +25,7 @@ from unonnx.reader.types import read_type
 @dataclass(frozen=True)
 class Reading:
     model: Model
-    # Each graph of the source's proto, outside functions, with the values it defines by their names
+    # Each graph of the source's outline, outside functions, with the values it defines by their names
     # there. Subgraphs come before the graph that holds them, so the main graph is last.
     definitions: list[tuple[GraphProto, dict[str, Value]]]
 
@@ -49,7 +49,7 @@ def read_proto(
 
 
 def _read(source: Source, dims: Mapping[str, int], check_weights: bool, scopes: bool) -> Reading:
-    proto = source.proto
+    proto = source.outline
     if not proto.HasField("graph"):
         raise UnonnxError("not an ONNX model, or a truncated one (it has no graph)")
     for name, size in dims.items():

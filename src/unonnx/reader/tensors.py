@@ -92,7 +92,13 @@ class TensorReader:
             require(length, needed, "bytes")
             return lambda: _mapped(file, offset, needed, dtype, shape)
         if tensor.HasField("raw_data") and dtype is not DType.STRING:
-            require(len(tensor.raw_data), needed, "bytes")
+            raw = tensor.raw_data
+            if (path := self.source.path) and (extent := self.source.extents.get(raw)):
+                require(extent[1], needed, "bytes")
+                return lambda: _mapped(path, *extent, dtype, shape)
+            require(len(raw), needed, "bytes")
+            if size <= _SMALL and dtype not in _PACKED_BITS:
+                return lambda: np.frombuffer(raw, dtype.numpy).reshape(shape)
         else:
             entries = (
                 needed if _PACKED_BITS.get(dtype) in (2, 4) else size * (2 if dtype.numpy.kind == "c" else 1)

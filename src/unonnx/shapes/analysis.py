@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import warnings
 from collections.abc import Mapping
@@ -90,7 +91,6 @@ def infer_node(
     return {info.name: info.type for info in analyze(model).model.graph.output}
 
 
-@without_collection()
 def analyze(
     model: ModelSource,
     *,
@@ -99,19 +99,21 @@ def analyze(
     check_weights: bool = False,
 ) -> Analysis:
     """Like `infer_shapes`, with a report. `check_weights` also checks that each weight has all its bytes."""
+    source = load_proto(model)
+    own = copy.deepcopy(source.proto) if isinstance(model, ModelProto | Source) else source.proto
+    return analyze_in_place(Source(own, source.path), policy, dims or {}, check_weights)
+
+
+@without_collection()
+def analyze_in_place(source: Source, policy: str, dims: Mapping[str, int], check_weights: bool) -> Analysis:
     if policy not in ("permissive", "strict"):
         raise UnonnxError(f"policy must be 'permissive' or 'strict', not {policy!r}")
-    source = load_proto(model)
-    if isinstance(model, ModelProto | Source):
-        copy = ModelProto()
-        copy.CopyFrom(source.proto)
-        source = Source(copy, source.path)
     reading = read_proto(source, check_weights=check_weights, scopes=False)
-    declared = {info.name: info.type for info in source.proto.graph.input}
+    declared = {info.name: info.type for info in source.outline.graph.input}
     for value in reading.model.graph.inputs:
         if not isinstance(value.type, TensorType):  # a dim with no name may differ from item to item
             value.type = read_type(declared[value.name], value.name, lambda name, _: symbol(name))
-    inference = MergingInference(reading.model, dims or {})
+    inference = MergingInference(reading.model, dims)
     inference.run()
     inference.name_fresh_symbols()
     settled = Settled(inference)

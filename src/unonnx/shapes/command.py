@@ -7,14 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from unonnx import console
-from unonnx.shapes.analysis import analyze
+from unonnx.reader import load_proto
+from unonnx.shapes.analysis import analyze_in_place
 from unonnx.shapes.report import Conflict, Report
 
 
 def run(model: str, out: Path | None, policy: str, dims: Mapping[str, int], as_json: bool) -> None:
     with console.progress() as progress:
         progress("inferring shapes")
-        analysis = analyze(model, policy=policy, dims=dims, check_weights=True)
+        analysis = analyze_in_place(load_proto(model), policy, dims, check_weights=True)
         if out is not None:
             progress(f"writing {out}")
             analysis.save(out)
