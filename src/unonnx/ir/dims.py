@@ -62,17 +62,10 @@ class Formula:
         return Formula, (self.terms,)  # the hash of a str differs between processes
 
     def __add__(self, other: Dim) -> Dim:
-        return self if other == 0 else _collect((*self.terms, *_terms(other)))
+        return self if other == 0 else _sum(self, other)
 
     def __mul__(self, other: Dim) -> Dim:
-        if isinstance(other, Formula):
-            if len(self.terms) * len(other.terms) > _MOST_TERMS:
-                raise OverflowError("a product of sums has too many terms")
-            pairs = ((f + g, a * b) for f, a in self.terms for g, b in other.terms)
-            return _collect((tuple(sorted(factors, key=_atom_order)), c) for factors, c in pairs)
-        if other == 1:
-            return self
-        return Formula(tuple((f, c * int(other)) for f, c in self.terms)) if other else 0
+        return self if other == 1 else _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -264,6 +257,21 @@ def _floor(a: float, divisor: float) -> float:
 def _times(a: Interval, b: Interval) -> Interval:
     corners = [x * y if x and y else 0 for x in a for y in b]
     return min(corners), max(corners)
+
+
+@lru_cache(_CACHE_SIZE)
+def _sum(a: Formula, b: Dim) -> Dim:
+    return _collect((*a.terms, *_terms(b)))
+
+
+@lru_cache(_CACHE_SIZE)
+def _product(a: Formula, b: Dim) -> Dim:
+    if not isinstance(b, Formula):
+        return Formula(tuple((f, c * int(b)) for f, c in a.terms)) if b else 0
+    if len(a.terms) * len(b.terms) > _MOST_TERMS:
+        raise OverflowError("a product of sums has too many terms")
+    pairs = ((f + g, m * n) for f, m in a.terms for g, n in b.terms)
+    return _collect((tuple(sorted(factors, key=_atom_order)), c) for factors, c in pairs)
 
 
 @lru_cache(_CACHE_SIZE)

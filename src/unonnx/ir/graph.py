@@ -42,11 +42,11 @@ class Value:
 
     @property
     def dtype(self) -> DType:
-        return self.tensor.dtype
+        return self.type.dtype if isinstance(self.type, TensorType) else DType.UNKNOWN
 
     @property
     def shape(self) -> tuple[Dim, ...] | None:
-        return self.tensor.shape
+        return self.type.shape if isinstance(self.type, TensorType) else None
 
     @property
     def users(self) -> list[Node]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,16 +54,16 @@ class DType(IntEnum):
     def of(dtype: np.dtype[Any]) -> DType:
         return DType.STRING if dtype.kind in "OUS" else DType(helper.np_dtype_to_tensor_dtype(dtype))
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         return helper.tensor_dtype_to_np_dtype(self)
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         """Whether this is a float that arithmetic is done in: 16 bits or more."""
         return self in (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16, DType.FLOAT64)
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self.name.startswith(("INT", "UINT"))
 

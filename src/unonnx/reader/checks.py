@@ -90,18 +90,9 @@ def check_node(node: Node, attribute_types: Mapping[str, int]) -> None:
     contract = _contract(node.op, node.version)
     if contract is None:
         return
-    for position, name in contract.required_inputs:
-        if node.input(position) is None:
-            raise ShapeError(f"{node} lacks its required input {name!r}")
-    for role, count, allowed in (
-        ("inputs", len(node.inputs), contract.inputs),
-        ("outputs", len(node.outputs), contract.outputs),
-    ):
-        if count not in allowed:
-            bound = f"at least {allowed.start}" if count < allowed.start else f"at most {allowed.stop - 1}"
-            raise ShapeError(f"{node} has {count} {role}, but takes {bound} in opset {node.version}")
-    if node.signature.variadic and None in node.inputs[len(node.signature.inputs) - 1 :]:
-        raise ShapeError(f"{node} omits one of its inputs {node.signature.inputs[-1]!r}")
+    if None in node.inputs or len(node.inputs) not in contract.inputs:
+        _check_inputs(node, contract)
+    _check_count(node, "outputs", len(node.outputs), contract.outputs)
     for name in contract.required_attributes:
         if name not in attribute_types:
             raise ShapeError(f"{node} lacks its required attribute {name!r}")
@@ -112,6 +103,21 @@ def check_node(node: Node, attribute_types: Mapping[str, int]) -> None:
         if expected is not None and expected != found:
             kind = AttributeProto.AttributeType.Name
             raise ShapeError(f"{node}: attribute {name!r} must be {kind(expected)}, not {kind(found)}")
+
+
+def _check_inputs(node: Node, contract: _Contract) -> None:
+    for position, name in contract.required_inputs:
+        if node.input(position) is None:
+            raise ShapeError(f"{node} lacks its required input {name!r}")
+    _check_count(node, "inputs", len(node.inputs), contract.inputs)
+    if node.signature.variadic and None in node.inputs[len(node.signature.inputs) - 1 :]:
+        raise ShapeError(f"{node} omits one of its inputs {node.signature.inputs[-1]!r}")
+
+
+def _check_count(node: Node, role: str, count: int, allowed: range) -> None:
+    if count not in allowed:
+        bound = f"at least {allowed.start}" if count < allowed.start else f"at most {allowed.stop - 1}"
+        raise ShapeError(f"{node} has {count} {role}, but takes {bound} in opset {node.version}")
 
 
 class Expansion:

@@ -55,7 +55,6 @@ class Frame:
     depth: int = 0
 
     def define(self, name: str, value: Value | None) -> None:
-        checks.require_text(name)
         if name in self.names:
             raise UnonnxError(f"value {name!r} is defined twice")
         if name:
@@ -101,6 +100,7 @@ class GraphReader:
         weights = set(frame.names)
         inputs = [Value(info.name) for info in proto.input if info.name not in weights]
         for value in inputs:
+            checks.require_text(value.name)
             frame.define(value.name, value)
         nodes: list[Node] = []
         self._nodes(proto.node, frame, nodes)
@@ -122,6 +122,7 @@ class GraphReader:
         frame.opsets = {**frame.opsets, **checks.read_opsets(function.opset_import)}
         defaults = self._arguments(function.attribute_proto, replace(frame, names={}, arguments={}))
         frame.arguments = {**defaults, **frame.arguments}
+        checks.require_text(*function.input)
         for position, name in enumerate(function.input):
             frame.define(name, inputs[position] if position < len(inputs) else None)
         self._nodes(function.node, frame, nodes)
@@ -143,10 +144,10 @@ class GraphReader:
 
     def _nodes(self, protos: Sequence[NodeProto], frame: Frame, nodes: list[Node]) -> None:
         for proto in in_running_order(protos):
-            names = list(proto.output)
+            names = proto.output[:]
             checks.require_text(proto.name, proto.op_type, proto.domain, *names)
             label = f"{proto.op_type} node {proto.name or next(iter(names), '')!r}"
-            inputs = [frame.find(name, label) if name else None for name in proto.input]
+            inputs = [frame.find(name, label) if name else None for name in proto.input[:]]
             while inputs and inputs[-1] is None:
                 inputs.pop()
             function = self.functions.get(checks.callee(proto)) if self.functions else None
@@ -174,11 +175,11 @@ class GraphReader:
             (source,) = inputs
             if source is not None and source.data is not None:
                 return [Value.constant(source.data, proto.output[0], trainable=source.trainable)]
-        arguments = self._arguments(proto.attribute, frame)
+        arguments = self._arguments(proto.attribute[:], frame)
         node = Node(
             op,
             inputs,
-            [Value(name) for name in proto.output],
+            map(Value, proto.output[:]),
             {name: make(frame.depth) for name, (_, make) in arguments.items()},
             version=version,
             name=self._name(proto, frame),
@@ -255,7 +256,7 @@ class GraphReader:
             case AttributeProto.INT:
                 return proto.i
             case AttributeProto.INTS:
-                return tuple(proto.ints)
+                return tuple(proto.ints[:])
             case AttributeProto.FLOAT:
                 return proto.f
             case AttributeProto.FLOATS:
@@ -277,12 +278,13 @@ class GraphReader:
         raise UnsupportedError(f"attribute {name!r} is of type {AttributeProto.AttributeType.Name(kind)}")
 
     def _constant_node(self, proto: NodeProto, frame: Frame, label: str) -> Value:
-        arguments = self._arguments(proto.attribute, frame)
-        if len(arguments) != 1 or len(proto.output) != 1:
+        attributes, outputs = proto.attribute[:], proto.output[:]
+        arguments = self._arguments(attributes, frame)
+        if len(arguments) != 1 or len(outputs) != 1:
             raise ShapeError(f"{label} must have one value attribute and one output")
-        name = proto.output[0]
-        if proto.attribute[0].HasField("t"):
-            return self._stored(proto.attribute[0].t, name)
+        name = outputs[0]
+        if attributes[0].HasField("t"):
+            return self._stored(attributes[0].t, name)
         ((form, (_, make)),) = arguments.items()
         content = make(frame.depth)
         if isinstance(content, Data):
@@ -300,9 +302,8 @@ class GraphReader:
         return self._constant(self.tensors.dense(tensor, name), name, initializer=initializer)
 
     def _constant(self, data: Data, name: str, *, initializer: bool = False) -> Value:
-        is_named = bool(_WEIGHT_NAME.search(name) or (initializer and not _CONSTANT_NAME.search(name)))
-        weight_like = data.size > 1 or (is_named and data.size == 1 and (bool(data.shape) or _is_key(name)))
-        return Value.constant(data, name, trainable=self.from_file and data.dtype.is_float and weight_like)
+        trainable = self.from_file and data.dtype.is_float and _is_weight(data, name, initializer)
+        return Value.constant(data, name, trainable=trainable)
 
 
 def _attribute_type(attribute: AttributeProto) -> int:
@@ -321,6 +322,13 @@ def _wraps_an_operator(function: FunctionProto) -> bool:
     if function.domain.startswith("pkg.onnxscript") or function.name.lstrip("_").startswith("aten_"):
         return True
     return sum(node.op_type != "Constant" for node in function.node) <= 1
+
+
+def _is_weight(data: Data, name: str, initializer: bool) -> bool:
+    if data.size != 1:
+        return data.size > 1
+    is_named = bool(_WEIGHT_NAME.search(name) or (initializer and not _CONSTANT_NAME.search(name)))
+    return is_named and (bool(data.shape) or _is_key(name))
 
 
 def _is_key(name: str) -> bool:

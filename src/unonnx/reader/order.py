@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from onnx import GraphProto, NodeProto
 
@@ -10,20 +10,24 @@ from unonnx.errors import UnonnxError
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    attributes = node.attribute
+    return [attribute.g for attribute in attributes if attribute.HasField("g")] if attributes else []
 
 
 def in_running_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
     """Each node after those it reads from. An order that already works is kept."""
     nodes = list(nodes)
-    producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    producers = {name: index for index, node in enumerate(nodes) for name in node.output[:] if name}
+    reads = list(map(_reads, nodes))
+    if all(producers.get(name, -1) < index for index, names in enumerate(reads) for name in names):
+        return nodes
     finished: dict[int, bool] = {}  # False while the node is on the stack
     ordered = []
-    for root, node in enumerate(nodes):
+    for root in range(len(nodes)):
         if root in finished:
             continue
         finished[root] = False
-        stack = [(root, _reads(node))]
+        stack = [(root, iter(reads[root]))]
         while stack:
             index, names = stack[-1]
             for name in names:
@@ -33,7 +37,7 @@ def in_running_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
                 if producer in finished:
                     raise UnonnxError(f"the graph has a cycle: value {name!r} depends on itself")
                 finished[producer] = False
-                stack.append((producer, _reads(nodes[producer])))
+                stack.append((producer, iter(reads[producer])))
                 break
             else:
                 stack.pop()
@@ -42,13 +46,13 @@ def in_running_order(nodes: Sequence[NodeProto]) -> list[NodeProto]:
     return ordered
 
 
-def _reads(node: NodeProto) -> Iterator[str]:
-    yield from node.input
+def _reads(node: NodeProto) -> list[str]:
+    names = node.input[:]  # a slice is quicker than iterating over protobuf's container
     for graph in subgraphs(node):
-        own = {name for inner in graph.node for name in inner.output}
+        own = {name for inner in graph.node for name in inner.output[:]}
         own.update(value.name for value in graph.input)
         own.update(tensor.name for tensor in graph.initializer)
         own.update(tensor.values.name for tensor in graph.sparse_initializer)
-        for inner in graph.node:
-            yield from (name for name in _reads(inner) if name not in own)
-        yield from (value.name for value in graph.output if value.name not in own)
+        names += [name for inner in graph.node for name in _reads(inner) if name not in own]
+        names += [value.name for value in graph.output if value.name not in own]
+    return names

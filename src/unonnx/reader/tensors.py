@@ -35,7 +35,7 @@ class TensorReader:
         self._files: dict[str, Path] = {}
 
     def dense(self, tensor: TensorProto, name: str) -> Data:
-        dtype, shape = read_dtype(tensor.data_type, name), tuple(tensor.dims)
+        dtype, shape = read_dtype(tensor.data_type, name), tuple(tensor.dims[:])
         _check_shape(shape, name)
         if not dtype or tensor.HasField("segment"):
             raise UnonnxError(f"tensor {name!r} {'is stored in segments' if dtype else 'has no dtype'}")

@@ -115,7 +115,6 @@ def analyze_in_place(source: Source, policy: str, dims: Mapping[str, int], check
             value.type = read_type(declared[value.name], value.name, lambda name, _: symbol(name))
     inference = MergingInference(reading.model, dims)
     inference.run()
-    inference.name_fresh_symbols()
     settled = Settled(inference)
     for graph, values in reading.definitions:
         annotate.write_types(graph, values, settled.type)

@@ -34,10 +34,11 @@ def write_types(graph: GraphProto, values: Mapping[str, Value], final: Callable[
         value = values.get(info.name)
         if value is not None and info.name not in weights and innermost(type_ := final(value)).dtype:
             _update(info.type, _type_proto(type_))
+    add = graph.value_info.add
     for node in graph.node:
-        for name in node.output:
+        for name in node.output[:]:
             if name in values and name not in described and innermost(type_ := final(values[name])).dtype:
-                graph.value_info.add(name=name).type.CopyFrom(_type_proto(type_))
+                add(name=name).type.CopyFrom(_type_proto(type_))
 
 
 def _update(old: TypeProto, new: TypeProto) -> None:

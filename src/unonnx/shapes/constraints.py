@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 from onnx import TensorProto, defs
 
 from unonnx.errors import ShapeError
 from unonnx.ir.graph import Node
 from unonnx.ir.signatures import schema
-from unonnx.ir.types import UNKNOWN, DType, TensorType
+from unonnx.ir.types import UNKNOWN, DType, TensorType, Type
 
 _TENSORS = {f"tensor({name.lower()})": DType(number) for name, number in TensorProto.DataType.items()}
 
@@ -22,7 +22,7 @@ class _Parameter:
     only_tensors: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class _Constraints:
     inputs: tuple[_Parameter, ...]
     outputs: tuple[_Parameter, ...]
@@ -46,27 +46,43 @@ def apply_schema(node: Node, *, check_allowed: bool) -> None:
     if constraints is None:
         _check_attribute_types(node)
         return
+    given = tuple([value and _kind(value.type) for value in node.inputs])
+    outputs, fault = _solve(constraints, given, len(node.outputs), check_allowed)
+    for output, type_ in zip(node.outputs, outputs, strict=True):
+        output.type = type_
+    if fault:
+        raise input_error(node, *fault)
+
+
+def _kind(type_: Type) -> DType | Type:
+    return type_.dtype if isinstance(type_, TensorType) else type_
+
+
+@lru_cache(4096)
+def _solve(
+    constraints: _Constraints, given: tuple[DType | Type | None, ...], outputs: int, check_allowed: bool
+) -> tuple[list[Type], tuple[int, str, object] | None]:
+    """The outputs' types, and the input at fault with what was expected and found."""
     bound: dict[str | None, DType] = {}
-    mismatch = None
-    for position, value in enumerate(node.inputs):
-        if value is None:
+    fault: tuple[int, str, object] | None = None
+    for position, found in enumerate(given):
+        if not found:  # omitted or unknown
             continue
         parameter = constraints.inputs[min(position, len(constraints.inputs) - 1)]
-        if not isinstance(value.type, TensorType):
+        if not isinstance(found, DType):
             if parameter.only_tensors:
-                mismatch = input_error(node, position, "a tensor", value.type)
-        elif dtype := value.type.dtype:
-            if check_allowed and parameter.only_tensors and dtype not in parameter.dtypes:
-                allowed = " or ".join(map(str, sorted(parameter.dtypes)))
-                mismatch = input_error(node, position, f"dtype {allowed}", dtype)
-            if parameter.variable and (first := bound.setdefault(parameter.variable, dtype)) != dtype:
-                mismatch = input_error(node, position, f"dtype {first} like the inputs before it", dtype)
-    for position, output in enumerate(node.outputs):
+                fault = position, "a tensor", found
+            continue
+        if check_allowed and parameter.only_tensors and found not in parameter.dtypes:
+            fault = position, f"dtype {' or '.join(map(str, sorted(parameter.dtypes)))}", found
+        if parameter.variable and (first := bound.setdefault(parameter.variable, found)) != found:
+            fault = position, f"dtype {first} like the inputs before it", found
+    types: list[Type] = []
+    for position in range(outputs):
         parameter = constraints.outputs[min(position, len(constraints.outputs) - 1)]
         only = next(iter(parameter.dtypes)) if len(parameter.dtypes) == 1 else DType.UNKNOWN
-        output.type = TensorType(bound.get(parameter.variable, only)) if parameter.only_tensors else UNKNOWN
-    if mismatch:
-        raise mismatch
+        types.append(TensorType(bound.get(parameter.variable, only)) if parameter.only_tensors else UNKNOWN)
+    return types, fault
 
 
 def _check_attribute_types(node: Node) -> None:

@@ -90,10 +90,10 @@ class Context:
 
     def shape(self, key: Key, rank: int | None = None, *, min_rank: int = 0) -> Shape:
         """An input's shape, with its rank checked. If not even the rank is known, the rule ends."""
-        self.value(key)
         shape = self.known_shape(key, rank, min_rank=min_rank)
         if shape is not None:
             return shape
+        self.value(key)
         if rank is None:
             raise CannotTell
         return self.unknowns(rank)
@@ -296,8 +296,10 @@ class Context:
             return
         value = self.node.outputs[output]
         dims = None if shape is None else tuple([d if isinstance(d, int) else self._settle(d) for d in shape])
-        if dims and any(isinstance(dim, int) and not 0 <= dim < 2**63 for dim in dims):
-            self.fail(0, "a shape that gives an output of valid sizes", f"an output of {_listed(dims)}")
+        for dim in dims or ():
+            if isinstance(dim, int) and not 0 <= dim < 2**63:
+                found = f"an output of {_listed(dims or ())}"
+                self.fail(0, "a shape that gives an output of valid sizes", found)
         dtype = dtype or value.dtype
         value.type = TensorType(dtype, dims)
         if elements is not None and has_elements(dtype) and is_small(dims):
@@ -316,14 +318,21 @@ class Context:
 
     def _settle(self, dim: Dim) -> Dim:
         """A symbol made here is the size of an output by itself, so that code can read it there."""
+        if dim in self.facts.settled and not self._made:
+            return dim
         if isinstance(as_atom(dim), Symbol):
-            return self.unknown() if dim == ANY else dim
-        dim = shortened(dim) if isinstance(dim, Formula) else int(dim)
-        if isinstance(dim, Formula):
-            if not self._made.isdisjoint(symbols(dim)) or self.inference.is_too_long(dim):
-                return self.unknown(dim)
-            self.facts.add_size(dim)
-        return dim
+            if dim == ANY:
+                return self.unknown()
+            self.facts.settled.add(dim)
+            return dim
+        short = shortened(dim) if isinstance(dim, Formula) else int(dim)
+        if isinstance(short, Formula):
+            if not self._made.isdisjoint(symbols(short)) or self.inference.is_too_long(short):
+                return self.unknown(short)
+            self.facts.add_size(short)
+            if short == dim:
+                self.facts.settled.add(dim)
+        return short
 
     def _settle_element(self, element: Element, dtype: DType) -> Element:
         if isinstance(element, Formula):

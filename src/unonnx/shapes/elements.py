@@ -28,9 +28,14 @@ def has_elements(dtype: DType) -> bool:
 
 
 def static_size(shape: Shape | None) -> int | None:
-    if shape is None or not all(isinstance(dim, int) for dim in shape):
+    if shape is None:
         return None
-    return math.prod(numbers(shape))
+    size = 1
+    for dim in shape:
+        if not isinstance(dim, int):
+            return None
+        size *= dim
+    return size
 
 
 def is_small(shape: Shape | None) -> bool:

@@ -18,6 +18,7 @@ from unonnx.shapes.lattice import ANY, forget, map_dims
 from unonnx.shapes.registry import find_rule
 
 _LOOKAHEAD = 64  # nodes
+_GIVING_UP = suppress(CannotTell, OverflowError)
 
 
 def infer(model: Model) -> None:
@@ -99,7 +100,7 @@ class Inference:
         if rule is None:
             self.without_rule(context)
         else:
-            with suppress(CannotTell, OverflowError):
+            with _GIVING_UP:
                 rule(context)
 
     def without_rule(self, context: Context) -> None:

@@ -22,6 +22,7 @@ class Facts:
     sizes: list[Formula] = field(default_factory=list)  # not negative, though their form allows it
     broadcasts: dict[Dim, frozenset[Dim]] = field(default_factory=dict)  # a size, and what made it
     named: dict[Hashable, Dim] = field(default_factory=dict)  # the symbol for each unknown quantity
+    settled: set[Dim] = field(default_factory=set)  # sizes from which there is nothing more to learn
 
     def copy(self) -> Facts:
         return Facts(dict(self.least), list(self.sizes), dict(self.broadcasts), dict(self.named))
@@ -38,6 +39,8 @@ class Facts:
                     if provably_le(0, substitute(dim, {name: value})):
                         break
         if not self.le(0, dim):
+            if len(self.sizes) > _MOST_SIZES:
+                self.settled.clear()  # one is forgotten here, and may have to be learnt again
             self.sizes = [known for known in self.sizes[-_MOST_SIZES:] if not provably_le(dim, known)] + [dim]
 
     def le(self, a: Dim, b: Dim) -> bool:

@@ -28,6 +28,7 @@ class MergingInference(Inference):
         self.input_symbols: set[str] = set()
         self._bound = bound
         self._renames: dict[str, Dim] = {}
+        self._renamed: dict[Type, Type] = {}
         self._numbered: set[Dim] = set()  # the fresh symbols that the author has no name for
         self._parsed: dict[Dim, Dim] = {}
         self._bind_inputs()
@@ -104,11 +105,12 @@ class MergingInference(Inference):
             for output in node.outputs if told else ():
                 output.type = map_dims(output.type, lambda dim: substitute(dim, told))
 
-    def name_fresh_symbols(self) -> None:
+    def name_fresh_symbols(self, values: list[Value]) -> None:
         """Give each the name that the author has for it, and number the others without gaps."""
-        values = list(defined_values(self.model.graph)) if self.fresh else []
+        if not self.fresh:
+            return
         taken: set[Dim] = set()  # one name for two symbols would claim an equality that is not proved
-        for value in values:
+        for value in (value for value in values if value.declared is not None):
             for dim, claim in paired_dims(value.type, self.declared(value)):
                 name = _name(dim)
                 if name not in self.fresh or name in self._renames or claim == ANY or claim in taken:
@@ -118,20 +120,23 @@ class MergingInference(Inference):
                     taken.add(claim)
         reserved = self.model.symbols - self.fresh.keys()
         free = filterfalse(reserved.__contains__, map("unk{}".format, count()))
-        for value in values:
-            for dim in dims_of(value.type):
-                for name in sorted(symbols(dim)):
-                    if name in self.fresh and name not in self._renames:
-                        self._renames[name] = symbol(next(free))
-                        self._numbered.add(self._renames[name])
+        for dim in dict.fromkeys([dim for value in values for dim in dims_of(value.type)]):
+            for name in sorted(symbols(dim)):
+                if name in self.fresh and name not in self._renames:
+                    self._renames[name] = symbol(next(free))
+                    self._numbered.add(self._renames[name])
 
     def final_name(self, fresh: str) -> str:
         return str(self._renames[fresh])
 
     def inferred(self, value: Value) -> Type:
-        return (
-            map_dims(value.type, lambda dim: substitute(dim, self._renames)) if self._renames else value.type
-        )
+        if not self._renames:
+            return value.type
+        renamed = self._renamed.get(value.type)
+        if renamed is None:
+            renamed = map_dims(value.type, lambda dim: substitute(dim, self._renames))
+            self._renamed[value.type] = renamed
+        return renamed
 
     def merged(self, inferred: Type, declared: Type) -> Type:
         """The more specific of two types that do not conflict."""

@@ -177,6 +177,10 @@ def _equivalent_fraction(scale: float) -> Fraction | None:
     fraction = Fraction(scale).limit_denominator(4096)
     if fraction == scale and (fraction.denominator == 1 or fraction.numerator < 16):
         return fraction
-    sizes = np.arange(int(_LARGEST_CHECKED / max(scale, 1)))
-    rounded = np.floor(sizes.astype(np.float32) * np.float32(scale))
-    return fraction if np.array_equal(rounded, sizes * fraction.numerator // fraction.denominator) else None
+    end, step = int(_LARGEST_CHECKED / max(scale, 1)), 1 << 13  # few enough to stay in the cache
+    for start in range(0, end, step):
+        sizes = np.arange(start, min(start + step, end))
+        rounded = np.floor(sizes.astype(np.float32) * np.float32(scale))
+        if not np.array_equal(rounded, sizes * fraction.numerator // fraction.denominator):
+            return None
+    return fraction

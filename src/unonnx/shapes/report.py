@@ -132,6 +132,7 @@ class Settled:
         self.narrowed: list[Conflict] = []
         self._types: dict[Value, Type] = {}
         self.values = list(defined_values(inference.model.graph))
+        inference.name_fresh_symbols(self.values)
         for value in self.values:
             self.type(value)
 
