@@ -39,6 +39,12 @@ def measure(*command, cwd=None):
     return time.perf_counter() - start, peak
 
 
+def settle():
+    """So that no run pays for the last one's writes, or gains from the memory that it has just freed."""
+    os.sync()
+    time.sleep(5)
+
+
 def save(path, nodes, weights, width):
     last = nodes[-1].output[0]
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width]) for name in ("x", last))
@@ -76,14 +82,17 @@ def weights(folder, gigabytes):
         os.fsync(file.fileno())
     save(folder / "model.onnx", nodes, tensors, WIDTH)
     copies, conversions = [], []
-    for _ in range(2):
+    for _ in range(3):
         shutil.rmtree(folder / "out", ignore_errors=True)
+        settle()
         copies.append(measure(*COPY, folder / "weights.bin", folder / "copy.bin")[0])
         (folder / "copy.bin").unlink()
+        settle()
         conversions.append(measure(*UNONNX, "convert", folder / "model.onnx", "-o", folder / "out"))
-    seconds, memory = min(s for s, _ in conversions), max(m for _, m in conversions)
-    print(f"{len(tensors) * matrix.nbytes / 1e9:.1f} GB of weights: copied in {min(copies):.1f} s")
-    print(f"  converted in {seconds:.1f} s ({seconds / min(copies):.2f} times), {memory:.0f} MB anonymous")
+    print(f"{len(tensors) * matrix.nbytes / 1e9:.1f} GB of weights")
+    for copy, (seconds, memory) in zip(copies, conversions, strict=True):
+        ratio = f"{seconds / copy:.2f} times"
+        print(f"  copied in {copy:.1f} s, converted in {seconds:.1f} s ({ratio}), {memory:.0f} MB anonymous")
     bare = measure(sys.executable, "-c", "import torch")[1]
     print(f"  load() and one run: {run_package(folder, WIDTH)[1] - bare:.0f} MB anonymous beyond torch's own")
 
@@ -125,11 +134,14 @@ def startup(folder, _):
     from huggingface_hub import hf_hub_download
 
     minilm = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    for label, arguments in (
-        ("--help", ["--help"]),
-        ("MiniLM", ["convert", minilm, "-o", folder / "out", "--force"]),
-    ):
-        print(f"{label}: {min(measure(*UNONNX, *arguments)[0] for _ in range(3)):.2f} s, best of 3")
+    commands = {
+        "--help": [*UNONNX, "--help"],
+        "import onnx": [sys.executable, "-c", "import onnx"],
+        "MiniLM": [*UNONNX, "convert", minilm, "-o", folder / "out", "--force"],
+    }
+    rounds = [[measure(*command)[0] for command in commands.values()] for _ in range(9)]
+    for label, times in zip(commands, zip(*rounds, strict=True), strict=True):
+        print(f"{label}: best {min(times):.2f} s, median {np.median(times):.2f} s, worst {max(times):.2f} s")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,8 @@ CARRIERS = {
     DType.FLOAT6E3M2: DType.FLOAT32,
 }
 _ALIGNMENT = 64  # what vectorized kernels want of a tensor that is mapped rather than copied
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 16 << 20
+_WRITE_BYTES = 256 << 10
 _STRIP = 128
 _MAX_HEADER = 100_000_000  # the format's own limit
 
@@ -88,8 +89,13 @@ def _write_behind(file: BinaryIO, blocks: Iterable[Array]) -> None:
         writing = writer.submit(file.flush)
         for block in blocks:
             writing.result()
-            writing = writer.submit(file.write, block.data)
+            writing = writer.submit(file.writelines, _pieces(block.data))
         writing.result()
+
+
+def _pieces(block: memoryview) -> list[memoryview]:
+    """The page cache takes these faster than it takes a whole block."""
+    return [block[start : start + _WRITE_BYTES] for start in range(0, len(block), _WRITE_BYTES)]
 
 
 def _bytes(key: str, data: Data, dtype: DType) -> Iterator[Array]:
