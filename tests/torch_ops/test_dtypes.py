@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from onnx import helper
 from single import Given, run
-from support import assert_same
+from support import assert_matches_ort, assert_same, parse
 
 UNSIGNED = [np.uint16, np.uint32, np.uint64]
 
@@ -104,6 +104,18 @@ def test_narrow_integers_wrap():
     nibbles = x.astype(ml_dtypes.int4)
     got = run("BitCast", Given(nibbles), to=code(ml_dtypes.uint4), version=28)
     assert_same_floats(got, x.astype(ml_dtypes.uint4))
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, ml_dtypes.int2, ml_dtypes.uint2])
+def test_floats_become_narrow_integers_as_in_onnx_runtime(dtype):
+    x = np.float32([-200, -9, -8.6, -2.5, -0.6, 0.49999997, 0.5, 1.5, 2.5, 3.7, 7.6, 16, 300])
+    text = f"""g (float[n] x) => (int8[n] given, int8[n] stored) {{
+        a = Cast<to = {code(dtype)}>(x)
+        b = Cast<to = {code(dtype)}>(w)
+        given = Cast<to = 3>(a)
+        stored = Cast<to = 3>(b)
+    }}"""
+    assert_matches_ort(parse(text, opset=25, w=x), {"x": x})
 
 
 @pytest.mark.parametrize("dtype", [FLOAT8[2], SMALL[0], ml_dtypes.int4])

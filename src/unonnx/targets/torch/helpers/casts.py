@@ -38,8 +38,8 @@ def to_power_of_two(x: Tensor, round_mode: str = "up", saturate: bool = True) ->
 
 
 def wrap_bits(x: Tensor, bits: int, signed: bool) -> Tensor:
-    """The low bits of each integer, held in a byte. A float that is out of range gives zero."""
+    """The low bits of each integer, held in a byte. A float is rounded, with halves away from zero."""
     low = -(1 << (bits - 1)) if signed else 0
     if x.is_floating_point():
-        x = torch.where((x > low - 1) & (x < low + (1 << bits)), x, 0)
+        x = x.trunc() + (x.frac() * 2).trunc()
     return ((x.long() - low) % (1 << bits) + low).to(torch.int8 if signed else torch.uint8)
