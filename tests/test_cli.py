@@ -95,6 +95,95 @@ def test_an_unforeseen_error_does_not_read_as_a_difference(monkeypatch, capsys):
     assert "unexpected ZeroDivisionError" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("target", ["torch", "burn"])
+def test_force_replaces_a_result_whose_weights_were_saved_again(command, target):
+    arguments = ("convert", "m.onnx", "--target", target, "--dump-ir", "--force")
+    for text in (RELU, RELU.replace("Relu", "Neg")):
+        onnx.save(parse(text), "m.onnx")
+        assert command(*arguments).exit_code == 0
+        Path("m/model.safetensors").write_bytes(b"trained")
+
+
+@pytest.mark.parametrize(
+    ("stem", "folder"),
+    [
+        ("my-net v1.2", "my_net_v1_2"),
+        ("3d", "model_3d"),
+        ("class", "model_class"),
+        ("torch", "model_torch"),
+        ("random", "model_random"),
+        ("u²net", "u2net"),
+        ("मॉडल", "मॉडल"),
+        ("---", "model"),
+    ],
+)
+def test_the_default_folder_can_be_imported_and_hides_no_library(command, stem, folder):
+    onnx.save(parse(RELU), f"{stem}.onnx")
+    assert command("convert", f"./{stem}.onnx").exit_code == 0
+    assert Path(folder, "model.py").is_file()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["convert", "m.onnx", "-o", "loop"], "cannot write"),
+        (["convert", "m.onnx", "-o", "loop/out"], "cannot write"),
+        (["verify", "m.onnx", "x" * 300], "xxx"),
+        (["shapes", "m.onnx", "-o", "."], "is a directory"),
+    ],
+)
+def test_an_unusable_path_exits_2(command, arguments, message):
+    onnx.save(parse(RELU), "m.onnx")
+    Path("loop").symlink_to("loop")
+    result = command(*arguments)
+    assert result.exit_code == 2 and message in result.stderr
+    assert sorted(os.listdir()) == ["loop", "m.onnx"]
+
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and pipes")
+
+
+@posix_only
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_closed_pipe_does_not_read_as_a_difference(flags):
+    reader, writer = os.pipe()
+    os.close(reader)
+    arguments = [sys.executable, "-m", "unonnx", "shapes", EXAMPLE, *flags]
+    done = subprocess.run(arguments, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+
+
+# The signal comes while the weights are written, and again at each file that is then removed.
+SIGNALLED = """
+import os, signal, sys
+from unonnx import cli
+from unonnx.emit import safetensors
+number = signal.Signals[sys.argv.pop()]
+signal.signal(number, signal.Handlers[sys.argv.pop()])
+def after_a_signal(function):
+    return lambda *arguments, **options: (os.kill(os.getpid(), number), function(*arguments, **options))[1]
+safetensors._pieces, os.unlink = after_a_signal(safetensors._pieces), after_a_signal(os.unlink)
+cli.main()
+"""
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("name", "handler", "status", "left"),
+    [
+        ("SIGINT", "SIG_DFL", 130, []),
+        ("SIGTERM", "SIG_DFL", 130, []),
+        ("SIGHUP", "SIG_DFL", 130, []),
+        ("SIGHUP", "SIG_IGN", 0, ["out"]),
+    ],
+)
+def test_repeated_signals_leave_nothing_half_written(tmp_path, name, handler, status, left):
+    arguments = [sys.executable, "-c", SIGNALLED, "convert", EXAMPLE, "-o", "out", handler, name]
+    assert subprocess.run(arguments, cwd=tmp_path, check=False).returncode == status
+    assert os.listdir(tmp_path) == left
+
+
 def test_stale_declared_shapes_are_not_trusted():
     model = parse("""g (float[n, 2] x) => (float[1, 2] y) <float[1, 2] t> {
         t = Relu(x)  s = Shape(t)  y = Expand(t, s)

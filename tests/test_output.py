@@ -78,6 +78,26 @@ def test_a_result_with_new_weights_is_still_a_result(tmp_path):
     assert output.read_manifest(tmp_path).files
 
 
+@pytest.mark.parametrize("copied", ["model.py", "model.safetensors"])
+def test_one_copied_file_does_not_make_a_project_a_result(tmp_path, copied):
+    write(tmp_path / "out", "__init__.py", "model.py")
+    project = tmp_path / "project"
+    project.mkdir()
+    (tmp_path / "out" / copied).rename(project / copied)
+    (project / "__init__.py").write_text("mine")
+    before = contents(project)
+    with pytest.raises(UnonnxError, match=r"__init__\.py is in the way"):
+        write(project, "__init__.py", "model.py", force=True)
+    assert contents(project) == before
+
+
+def test_force_leaves_no_empty_folders(tmp_path):
+    write(tmp_path, "src/model.rs", "ir/read.txt")
+    (tmp_path / "src" / "main.rs").write_text("mine")
+    write(tmp_path, "model.py", force=True)
+    assert sorted(contents(tmp_path)) == ["model.py", "model.safetensors", "src", "src/main.rs"]
+
+
 def test_a_forged_list_of_files_removes_nothing_outside(tmp_path):
     folder = tmp_path / "out"
     write(folder, "model.py", "aa/private")
@@ -103,7 +123,7 @@ def test_a_failed_write_changes_nothing(tmp_path, existing, error, seen):
     assert contents(tmp_path) == before
 
 
-@pytest.mark.parametrize("moves", range(5))
+@pytest.mark.parametrize("moves", range(6))
 def test_ctrl_c_between_renames_restores_the_old_result(tmp_path, monkeypatch, moves):
     write(tmp_path, "model.py", "ops.py")
     before, count, rename = contents(tmp_path), itertools.count(), os.replace
@@ -115,8 +135,23 @@ def test_ctrl_c_between_renames_restores_the_old_result(tmp_path, monkeypatch, m
 
     monkeypatch.setattr(os, "replace", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        write(tmp_path, "model.py", text="new", force=True)
+        write(tmp_path, "model.py", "ir/read.txt", text="new", force=True)
     assert contents(tmp_path) == before
+
+
+def test_ctrl_c_while_the_old_result_is_removed_leaves_none_of_it(tmp_path, monkeypatch):
+    write(tmp_path, "model.py")
+    unlink = os.unlink
+
+    def interrupted(*arguments, **options):
+        monkeypatch.undo()
+        unlink(*arguments, **options)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(os, "unlink", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        write(tmp_path, "model.py", force=True)
+    assert sorted(contents(tmp_path)) == ["model.py", "model.safetensors"]
 
 
 @pytest.mark.parametrize("path", ["file", "file/out"])

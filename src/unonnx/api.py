@@ -72,7 +72,7 @@ def convert(
         module_only=module_only,
         dump_ir=dump_ir,
         plugins=defined_in(plugins),
-        name=folder.resolve().name,
+        name=Path(os.path.realpath(folder)).name,
     )
     progress("Loading")
     source = load_proto(model)

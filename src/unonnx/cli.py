@@ -5,10 +5,12 @@ from __future__ import annotations
 import atexit
 import gc
 import json
+import keyword
 import os
 import re
 import signal
 import sys
+import unicodedata
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,18 +19,46 @@ import click
 import unonnx
 from unonnx import targets
 
-DIFFERENT, AT_FAULT, INTERRUPTED = 1, 2, 130
+DIFFERENT, AT_FAULT, INTERRUPTED, PIPE_CLOSED = 1, 2, 130, 141
+
+_STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+_LIBRARIES = frozenset({"numpy", "onnx", "onnxruntime", "safetensors", "torch", "unonnx"})
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            finally:
+                _flush()
         except unonnx.UnonnxError as error:
             _fail(str(error))
+        except BrokenPipeError:
+            ctx.exit(PIPE_CLOSED)
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error))
+        except MemoryError as error:
+            _fail(f"out of memory. {error}".strip())
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(INTERRUPTED)
+
+
+def _flush() -> None:
+    """What cannot be printed is dropped, or Python would try again at exit and change the status."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
+def _interrupt(*_: object) -> NoReturn:
+    """Only once, so that a second Ctrl-C does not stop half-written output from being removed."""
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
 
 
 def _fail(message: str) -> NoReturn:
@@ -52,11 +82,14 @@ def _parse_dims(ctx: click.Context, param: click.Parameter, values: tuple[str, .
 def _default_folder(model: str) -> Path:
     """Named after the model, and fit to be imported."""
     stem = model.split("/")[3] if model.startswith("hf://") and model.count("/") > 3 else Path(model).stem
-    name = re.sub(r"\W+", "_", stem).strip("_")
-    return Path(name if name[:1].isalpha() else f"model_{name}")
+    letters = (c if f"_{c}".isidentifier() else " " for c in unicodedata.normalize("NFKC", stem))
+    name = "_".join("".join(letters).split()).strip("_") or "model"
+    is_taken = keyword.iskeyword(name) or name in sys.stdlib_module_names | _LIBRARIES
+    return Path(name if name.isidentifier() and not is_taken else f"model_{name}")
 
 
 _PATH = click.Path(path_type=Path, readable=False)
+_FILE = click.Path(path_type=Path, readable=False, dir_okay=False)
 _model = click.argument("model")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _dims = click.option(
@@ -127,7 +160,7 @@ def verify(model: str, out_dir: Path, **options: Any) -> None:
 
 @cli.command()
 @_model
-@click.option("-o", "--output", "out", type=_PATH, metavar="OUT.onnx", help="Write the annotated model.")
+@click.option("-o", "--output", "out", type=_FILE, metavar="OUT.onnx", help="Write the annotated model.")
 @click.option(
     "--policy",
     type=click.Choice(["permissive", "strict"]),
@@ -167,7 +200,9 @@ def main() -> None:
     # What the imports make lives to the end, so collecting during them, or at exit, is wasted time.
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that half-written output is removed
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, _interrupt)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

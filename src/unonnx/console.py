@@ -15,9 +15,15 @@ from unonnx.ir.dump import printable
 _PIPED_WIDTH = 10_000  # so that nothing is wrapped or cut
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, which reads as "found a difference"."""
+        raise BrokenPipeError
+
+
 def console(*, stderr: bool = False) -> Console:
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else _PIPED_WIDTH
-    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return _Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def text(content: object, style: str = "") -> Text:

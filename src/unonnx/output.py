@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
@@ -42,11 +44,11 @@ def write(result: Result, folder: Path, dims: Mapping[str, int], *, force: bool)
     names = [*result.files, result.weights_file]
     assert all(map(_stays_inside, names))
     try:
-        folder = folder.resolve()
+        folder = Path(os.path.realpath(folder))
         replaced = _files_to_replace(result, folder, force)
         # Renaming is atomic only within one file system.
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
-        with tempfile.TemporaryDirectory(prefix=".unonnx-", dir=nearest) as scratch:
+        with _scratch_folder(nearest) as scratch:
             new = Path(scratch, "new")
             for name in names:
                 (new / name).parent.mkdir(parents=True, exist_ok=True)
@@ -59,19 +61,30 @@ def write(result: Result, folder: Path, dims: Mapping[str, int], *, force: bool)
                 _move_all(retire + [(new / name, folder / name) for name in names])
             else:
                 _move_all([(new, folder)])
+        _remove_if_empty(folder / parent for name in replaced for parent in Path(name).parents[:-1])
     except OSError as error:
         raise UnonnxError(f"cannot write {folder}: {error.strerror or error}") from error
     return names
 
 
+@contextmanager
+def _scratch_folder(parent: Path) -> Iterator[str]:
+    scratch = tempfile.mkdtemp(prefix=".unonnx-", dir=parent)
+    try:
+        yield scratch
+    finally:
+        try:
+            shutil.rmtree(scratch, ignore_errors=True)
+        except KeyboardInterrupt:  # removing large weights takes long enough to be interrupted
+            shutil.rmtree(scratch, ignore_errors=True)
+            raise
+
+
 def _files_to_replace(result: Result, folder: Path, force: bool) -> list[str]:
-    if folder.exists() and not folder.is_dir():
+    if os.path.lexists(folder) and not folder.is_dir():
         raise UnonnxError(f"cannot write {folder}: it is a file, not a folder")
     clashes = [name for name in (*result.files, result.weights_file) if os.path.lexists(folder / name)]
-    ours = [name for name in read_manifest(folder).files if (folder / name).is_file()]
-    # Saving new weights loses the list, but the source still says where it came from.
-    if not ours and any(_is_signed(folder / name) for name in clashes if name in result.files):
-        ours = [name for name in clashes if (folder / name).is_file()]
+    ours = _earlier_result(result, folder)
     if foreign := [name for name in clashes if name not in ours]:
         raise UnonnxError(
             f"{folder / foreign[0]} is in the way, and unonnx did not write it, so not even --force "
@@ -82,9 +95,21 @@ def _files_to_replace(result: Result, folder: Path, force: bool) -> list[str]:
     return ours
 
 
+def _earlier_result(result: Result, folder: Path) -> list[str]:
+    """Weights and source are each copied into projects of the user's, so neither vouches alone."""
+    listed = [name for name in read_manifest(folder).files if (folder / name).is_file()]
+    weights = [result.weights_file] if (folder / result.weights_file).is_file() else []
+    if listed:
+        is_whole = any(_is_signed(folder / name) for name in listed if name not in weights)
+        return listed if is_whole else weights
+    # Saving new weights loses the list, but the source still says where it came from.
+    present = {name: text for name, text in result.files.items() if (folder / name).is_file()}
+    signed = [name for name in present if _is_signed(folder / name)]
+    same = [name for name, text in present.items() if (folder / name).read_bytes() == text.encode()]
+    return list(dict.fromkeys([*signed, *same, *weights])) if signed else []
+
+
 def _is_signed(path: Path) -> bool:
-    if not path.is_file():
-        return False
     with path.open("rb") as file:
         return b"by unonnx" in file.readline(500)
 
@@ -97,6 +122,7 @@ def _stays_inside(name: str) -> bool:
 def _move_all(moves: list[tuple[Path, Path]]) -> None:
     """All of them, or, after an error or Ctrl-C, none."""
     begun = []
+    made = {parent for _, destination in moves for parent in destination.parents if not parent.exists()}
     try:
         for source, destination in moves:
             destination.parent.mkdir(parents=True, exist_ok=True)
@@ -106,4 +132,11 @@ def _move_all(moves: list[tuple[Path, Path]]) -> None:
         for source, destination in reversed(begun):
             if not os.path.lexists(source):
                 os.replace(destination, source)
+        _remove_if_empty(made)
         raise
+
+
+def _remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in sorted(set(folders), reverse=True):  # each before its parent
+        with suppress(OSError):
+            folder.rmdir()

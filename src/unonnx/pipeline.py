@@ -78,7 +78,9 @@ def compile_model(
 
     def on_stage(stage: str, model: Model) -> None:
         if settings.dump_ir:
-            dumps[f"ir/{len(dumps) + 1:02}-{stage}.txt"] = dump(model)
+            dumps[f"ir/{len(dumps) + 1:02}-{stage}.txt"] = (
+                f"# After {stage}, written by unonnx.\n{dump(model)}"
+            )
 
     model = prepare(source, settings, progress, on_stage)
     progress("Generating code")
