@@ -63,6 +63,21 @@ def forwarded_graphs(depth):
     return parse("\n".join([main, *functions, f"{FUNCTION}F{depth} <b> (c) => (y) {{ y = {twice} }}"]))
 
 
+def nested(depth):
+    """Built in place, because no parser takes it."""
+    model = parse("g (bool c) => (bool y) { y = Not(c) }")
+    graph = model.graph
+    for _ in range(depth):
+        node = graph.node.add(op_type="If", input=["c"], output=["z"])
+        graph = node.attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
+    return model
+
+
+def with_functions(main, *bodies):
+    functions = (f"{FUNCTION}F (x) => (y) {{ y = {body}(x) }}" for body in bodies)
+    return parse("\n".join([f"{SIGNATURE} {{ y = {main}(x) }}", *functions]))
+
+
 BRANCH = "y = If(c)<then_branch = t () => (r) { r = NEXT(x, c) }, else_branch = e () => (r) { r = Neg(x) }>"
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:0123\nsize 90387606\n"
 BAD = {
@@ -74,6 +89,8 @@ BAD = {
     "LFS pointer": (LFS, "LFS"),
     "missing data": (with_external("gone.bin"), "'gone.bin' is missing"),
     "short data": (with_external("short.bin"), "'short.bin' is too short"),
+    "data is an LFS pointer": (with_external("pointer.bin"), "'pointer.bin' is a Git LFS pointer"),
+    "text under another name": (onnx.printer.to_text(parse(ADD)).encode(), "end its name with .onnxtxt"),
     "wrong length": (with_external("short.bin", length=8), "'w' holds 8 bytes"),
     "negative offset": (with_external("short.bin", offset=-1), "bad offset"),
     "undefined value": (parse(ADD), "'w' is undefined"),
@@ -81,6 +98,8 @@ BAD = {
     "defined twice": (parse(SIGNATURE + " { y = Neg(x) y = Abs(x) }"), "'y' is defined twice"),
     "cycle": (parse(SIGNATURE + " { a = Add(x, y) y = Neg(a) }"), "cycle: value 'a'"),
     "recursion": (calls(2, "t = NEXT(x, c) y = my.F0(t, c)"), "'F0' is recursive"),
+    "recursion that nothing calls": (with_functions("Neg", "my.F"), "'F' is recursive"),
+    "function defined twice": (with_functions("my.F", "Neg", "Abs"), "'F' is defined twice"),
     "too few bytes": (with_weight(raw_data=bytes(12)), "'w' holds 12 bytes"),
     "too many values": (with_weight(float_data=range(5)), "'w' holds 5 values"),
     "huge shape": (with_weight(dims=[1 << 40], raw_data=bytes(4)), "'w' holds 4 bytes"),
@@ -94,6 +113,7 @@ BAD = {
     "function explosion": (calls(40, "t = NEXT(x, c) y = NEXT(t, c)"), "limit of 1,000,000 nodes"),
     "graph explosion": (forwarded_graphs(28), "limit of 1,000,000 nodes"),
     "deep calls": (calls(500, "y = NEXT(x, c)"), "limit of 64 calls"),
+    "too deep to parse": (nested(50), "nested past the limit"),
     "deep graphs": (calls(40, BRANCH), "nested past the limit"),
 }
 
@@ -103,6 +123,7 @@ BAD = {
 def test_every_command_refuses(command, name, arguments):
     content, cause = BAD[name]
     Path("short.bin").write_bytes(bytes(10))
+    Path("pointer.bin").write_bytes(LFS)
     if content is not None:
         Path("bad.onnx").write_bytes(content if isinstance(content, bytes) else content.SerializeToString())
     before = sorted(os.listdir())
@@ -111,6 +132,47 @@ def test_every_command_refuses(command, name, arguments):
     assert cause in result.stderr.replace(os.getcwd(), "")
     assert "bad.onnx" in result.stderr
     assert sorted(os.listdir()) == before
+
+
+def test_a_deep_model_in_memory_is_refused():
+    with pytest.raises(unonnx.UnonnxError, match="nested past the limit"):
+        read(nested(1000))
+
+
+def test_loops_are_nested_only_as_deep_as_python_compiles(tmp_path):
+    def loops(depth):
+        body = f"y{depth} = Neg(s{depth})"
+        for i in reversed(range(depth)):
+            signature = f"(int64 i{i}, bool c{i}, float[4] s{i + 1}) => (bool c{i}, float[4] y{i + 1})"
+            body = f"y{i} = Loop(n, , s{i})<body = b {signature} {{ {body} }}>"
+        return parse(f"g (float[4] s0, int64 n) => (float[4] y0) {{ {body} }}")
+
+    unonnx.convert(loops(20), tmp_path / "out")
+    compile((tmp_path / "out" / "model.py").read_text(), "model.py", "exec")
+    with pytest.raises(unonnx.UnsupportedError, match="Python's limit of 20"):
+        unonnx.convert(loops(21), tmp_path / "deeper")
+
+
+def test_a_huge_file_that_is_no_model_is_not_copied_into_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx.checker, "MAXIMUM_PROTOBUF", 1000)
+    (tmp_path / "m.onnx_data").write_bytes(floats(1000).tobytes())
+    with pytest.raises(unonnx.UnonnxError, match=r"not an ONNX model.*larger than a protobuf"):
+        read(tmp_path / "m.onnx_data")
+
+
+def test_a_parse_error_keeps_its_reason_after_a_long_line(tmp_path):
+    (tmp_path / "m.onnxtxt").write_text("g (float x) => (y) <float[999] w = {" + "1, " * 998 + "1 >")
+    with pytest.raises(unonnx.UnonnxError, match=r"\(\[ParseError.*Expected character \} not found"):
+        read(tmp_path / "m.onnxtxt")
+
+
+@pytest.mark.parametrize("change", [Path.unlink, lambda path: path.write_bytes(b"new")], ids=["gone", "cut"])
+def test_weights_that_vanish_during_a_conversion_are_named(tmp_path, change):
+    path = tmp_path / "m.onnx"
+    onnx.save(parse("g (float[20000] x) => (float[20000] y) { y = Add(x, w) }", w=floats(20000)), path)
+    with pytest.raises(unonnx.UnonnxError, match=r"cannot read the weights in .*m\.onnx"):
+        unonnx.convert(path, tmp_path / "out", progress=lambda step: step == "Writing" and change(path))
+    assert set(os.listdir(tmp_path)) <= {"m.onnx"}
 
 
 def test_damaged_bytes_are_read_or_refused():

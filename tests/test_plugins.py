@@ -124,7 +124,8 @@ def snake(tmp_path):
 
 def test_a_file_given_to_one_conversion_does_not_stay(snake):
     x = torch.from_numpy(X)
-    assert torch.allclose(unonnx.to_torch(SNAKE, plugins=[snake])(x), x + torch.sin(2 * x) ** 2 / 2)
+    for plugins in ([snake], snake, str(snake)):
+        assert torch.allclose(unonnx.to_torch(SNAKE, plugins=plugins)(x), x + torch.sin(2 * x) ** 2 / 2)
     with pytest.raises(unonnx.UnsupportedError, match="Snake"):
         unonnx.to_torch(SNAKE)
 

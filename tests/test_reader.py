@@ -177,6 +177,15 @@ def test_file_forms(tmp_path, name):
     assert weight(read(tmp_path / name)).data.load().tolist() == [1, 2]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["m.onnxtxt", "m.json", "m.textproto"])
+def test_text_forms_as_windows_writes_them(tmp_path, name, encoding):
+    path = tmp_path / name
+    onnx.save(parse(ADD, w=np.float32([1, 2])), path)
+    path.write_text(path.read_text(), encoding, newline="\r\n")
+    assert weight(read(path)).data.load().tolist() == [1, 2]
+
+
 def test_a_hub_model_brings_its_external_data(tmp_path, monkeypatch):
     remote, cache = tmp_path / "remote", tmp_path / "snapshot" / "onnx"
     remote.mkdir()

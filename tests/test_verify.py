@@ -47,6 +47,35 @@ def test_two_sizes_are_compared(chain):
     assert [c.shape for c in unonnx.verify("m.onnx", "out", dims={"n": 9}).comparisons] == [(9, 4)] * 2
 
 
+STALE = {
+    "values": """g (float[n, 4] x) => (float[n, 4] y) <float[n, 4] t, float[n, 4] u, float[n, 4] v> {
+        t = Relu(x)  u = Sin(t)  v = Concat<axis = 0>(u, u)  c = Add(v, w)  y = Neg(c)
+    }""",
+    "weight": "g (float[n, 4] x, float[3] w) => (float[n, 4] y) { y = Add(x, w) }",
+}
+
+
+@pytest.mark.parametrize("stale", STALE)
+def test_stale_declared_shapes_do_not_stop_onnx_runtime(tmp_path, stale):
+    model = parse(STALE[stale], w=floats(4))
+    before = model.SerializeToString()
+    assert unonnx.convert(model, tmp_path / "out", verify=True).verification.ok
+    assert model.SerializeToString() == before
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"), [([floats(2, 4)], "not ndarray"), ({"x": [[1], [1, 2]]}, "'x' is not an array")]
+)
+def test_inputs_in_another_form_are_refused(chain, inputs, message):
+    with pytest.raises(unonnx.UnonnxError, match=message):
+        unonnx.verify("m.onnx", "out", inputs=inputs)
+
+
+def test_no_input_is_invented_of_a_rank_that_numpy_lacks():
+    with pytest.raises(unonnx.UnonnxError, match="too large to invent"):
+        invented(f"g (float[{', '.join('1' * 70)}] x) => (y) {{ y = Neg(x) }}")
+
+
 def test_edited_code_names_the_first_node(chain):
     edit("sin(", "cos(")
     result = chain()

@@ -1,6 +1,7 @@
 """Where a file is refused. Each limit is far above what real models need."""
 
 GRAPH_NESTING = 30  # subgraphs inside subgraphs, after functions are inlined
+PYTHON_LOOP_NESTING = 20  # loops inside loops; Python compiles no more
 FUNCTION_NESTING = 64  # calls inside calls
 EXPANDED_NODES = 1_000_000  # nodes that inlining functions may add
 SPARSE_ELEMENTS = 1 << 31  # of a sparse tensor, once it is dense

@@ -78,11 +78,12 @@ def load(path: str | os.PathLike[str]) -> list[Operator]:
     return [operator for name, operator in registered.items() if before.get(name) is not operator]
 
 
-def defined_in(paths: Iterable[str | os.PathLike[str]]) -> tuple[Operator, ...]:
+def defined_in(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> tuple[Operator, ...]:
     """The operators of these files, for one conversion. They do not stay in force."""
     before = dict(registered)
+    files = [paths] if isinstance(paths, str | os.PathLike) else paths
     try:
-        return tuple(operator for path in paths for operator in load(path))
+        return tuple(operator for path in files for operator in load(path))
     finally:
         registered.clear()
         registered.update(before)

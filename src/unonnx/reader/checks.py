@@ -130,6 +130,8 @@ class Expansion:
 
     def check(self, nodes: Iterable[NodeProto]) -> None:
         self._measure(nodes)
+        for key in self.functions:  # also those that nothing calls
+            self._function(key)
 
     def _measure(self, nodes: Iterable[NodeProto]) -> tuple[int, int]:
         """The number of nodes, and the number of places where a caller's graph is pasted in."""

@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import copy
+import json
 import mmap
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
+from typing import BinaryIO
 
 import onnx
 import onnx.parser
 from onnx import ModelProto, NodeProto, TensorProto
 
+from unonnx import limits
 from unonnx.errors import UnonnxError, brief
 from unonnx.reader.outline import Extents, outline
 
 HUB = "hf://"
+TOO_DEEP = f"its graphs or types are nested past the limit of {limits.GRAPH_NESTING}"
+
+_LFS_HEADER = b"version https://git-lfs"
+_TOO_DEEP = re.compile("MaxDepth|recursion depth")  # as the parsers put it
+_TEXT_FORM = re.compile(rb'[<{\s"]*ir_?version', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -123,6 +132,10 @@ def _check_location(location: str) -> None:
         raise UnonnxError(f"external data {location!r} is outside the model's folder")
 
 
+def is_lfs_pointer(file: BinaryIO) -> bool:
+    return file.read(len(_LFS_HEADER)) == _LFS_HEADER
+
+
 def _parse(path: Path) -> Source:
     form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
     try:
@@ -131,20 +144,31 @@ def _parse(path: Path) -> Source:
         if not path.stat().st_size:
             raise UnonnxError(f"{path}: the file is empty")
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-            content, extents = outline(mapped) if form == "protobuf" else (mapped[:], {})
+            if is_lfs_pointer(file):
+                raise UnonnxError(f"{path}: this is a Git LFS pointer, not the model: run `git lfs pull`")
+            return _decode(mapped, form, path)
     except OSError as error:
         raise UnonnxError(f"{path}: {error.strerror}") from error
-    if content.startswith(b"version https://git-lfs"):
-        raise UnonnxError(f"{path}: this is a Git LFS pointer, not the model: run `git lfs pull`")
+
+
+def _decode(content: mmap.mmap, form: str, path: Path) -> Source:
     try:
+        if form == "protobuf":
+            message, extents = outline(content)
+            return Source(onnx.load_model_from_string(message), path, extents)
+        text = str(content, json.detect_encoding(content[:4]))  # Windows' tools write a BOM, or UTF-16
         if form == "onnxtxt":
-            proto = onnx.parser.parse_model(content.decode())
-        else:
-            proto = onnx.load_model_from_string(content, form)
+            return Source(onnx.parser.parse_model(text), path)
+        return Source(onnx.load_model_from_string(text, form), path)
+    except MemoryError:
+        raise
     except Exception as error:  # each of the parsers has error types of its own
-        detail = brief(error)
-        raise UnonnxError(f"{path}: not an ONNX model, or a truncated one ({detail})") from error
-    return Source(proto, path, extents)
+        if _TOO_DEEP.search(str(error)):
+            raise UnonnxError(f"{path}: {TOO_DEEP}") from error
+        problem = f"{path}: not an ONNX model, or a truncated one ({brief(error)})"
+        if form == "protobuf" and _TEXT_FORM.match(content[:200]):
+            problem += ". If it is a model as text, end its name with .onnxtxt, .textproto or .json"
+        raise UnonnxError(problem) from error
 
 
 def _from_hub(address: str) -> Source:

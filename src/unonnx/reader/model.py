@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
 
-from onnx import GraphProto
+from onnx import FunctionProto, GraphProto
 
 from unonnx.errors import UnonnxError
 from unonnx.ir.dims import Dim, symbol
 from unonnx.ir.graph import Graph, Model, Value
 from unonnx.ir.signatures import qualified, schema
 from unonnx.reader import checks
-from unonnx.reader.files import Source
+from unonnx.reader.files import TOO_DEEP, Source
 from unonnx.reader.graphs import Frame, GraphReader
 from unonnx.reader.scopes import settle_scopes
 from unonnx.reader.tensors import TensorReader
@@ -42,6 +42,8 @@ def read_proto(
     `scopes`, no time is spent on finding each node's module."""
     try:
         return _read(source, dims, check_weights, scopes)
+    except RecursionError:  # no parser has limited the depth of a model that was built in memory
+        raise UnonnxError(f"{source.name}: {TOO_DEEP}") from None
     except UnonnxError as error:
         if source.path is None:
             raise
@@ -59,12 +61,15 @@ def _read(source: Source, dims: Mapping[str, int], check_weights: bool, scopes: 
     if proto.ir_version in (1, 2):
         opsets.setdefault("", 1)
     model = Model(Graph((), (), ()), [info.name for info in proto.graph.output], opsets, source.name)
-    functions = {}
+    functions: dict[checks.FunctionKey, FunctionProto] = {}
     for function in proto.functions:
         checks.require_text(function.domain, function.name)
         domain = checks.domain_of(function.domain)
-        if schema(qualified(domain, function.name), opsets.get(domain, 1)) is None:
-            functions[domain, function.name, function.overload] = function
+        if schema(qualified(domain, function.name), opsets.get(domain, 1)) is not None:
+            continue
+        first = functions.setdefault((domain, function.name, function.overload), function)
+        if first is not function and first != function:
+            raise UnonnxError(f"function {function.name!r} is defined twice")
     if functions:
         checks.Expansion(functions).check(proto.graph.node)
     tensors = TensorReader(source, check_weights=check_weights)

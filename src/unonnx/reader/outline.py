@@ -9,7 +9,7 @@ import os
 from collections.abc import Mapping
 from mmap import mmap
 
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, checker
 
 Extents = Mapping[bytes, tuple[int, int]]  # from what stands in for a weight to its offset and length
 _Routes = Mapping[int, "_Routes"]  # field numbers, from a message down to the weights in it
@@ -27,10 +27,16 @@ _MOST_FIELDS = 1 << 20  # a file that is no model can look like endless small fi
 def outline(content: mmap) -> tuple[bytes, Extents]:
     """The same message, with a random stand-in for each large `raw_data` of the main graph.
 
-    What is malformed is passed on as it is, for the parser to refuse.
+    What is malformed is passed on as it is, for the parser to refuse. Raises ValueError where that would
+    only fill the memory, as with a file of external data that is given in place of its model.
     """
     extents: dict[bytes, tuple[int, int]] = {}
     budget = iter(range(_MOST_FIELDS))
+
+    def copied(start: int, end: int) -> bytes:
+        if end - start > checker.MAXIMUM_PROTOBUF:
+            raise ValueError("it is larger than a protobuf can be")
+        return content[start:end]
 
     def shrunk(start: int, end: int, routes: _Routes) -> bytes:
         if not routes:
@@ -48,11 +54,11 @@ def outline(content: mmap) -> tuple[bytes, Extents]:
                 position += number
                 if number >= _LARGE and field in routes and position <= end:
                     inner = shrunk(position - number, position, routes[field])
-                    pieces += [content[start:after_tag], _varint(len(inner)), inner]
+                    pieces += [copied(start, after_tag), _varint(len(inner)), inner]
                     start = position
             elif wire_type != _VARINT:
                 break
-        return b"".join([*pieces, content[start:end]])
+        return b"".join([*pieces, copied(start, end)])
 
     return shrunk(0, len(content), _MODEL), extents
 

@@ -10,10 +10,10 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from unonnx import limits
-from unonnx.errors import UnonnxError
+from unonnx.errors import UnonnxError, brief
 from unonnx.ir.tensor import Array, Data
 from unonnx.ir.types import DType
-from unonnx.reader.files import Source, external_fields
+from unonnx.reader.files import Source, external_fields, is_lfs_pointer
 from unonnx.reader.types import read_dtype
 
 _PACKED_BITS = {
@@ -32,7 +32,7 @@ class TensorReader:
     def __init__(self, source: Source, *, check_weights: bool = True) -> None:
         self.source = source
         self.check_weights = check_weights
-        self._files: dict[str, Path] = {}
+        self._files: dict[str, tuple[Path, int]] = {}
 
     def dense(self, tensor: TensorProto, name: str) -> Data:
         dtype, shape = read_dtype(tensor.data_type, name), tuple(tensor.dims[:])
@@ -112,20 +112,33 @@ class TensorReader:
         location = fields["location"]
         if location not in self._files:
             try:
-                self._files[location] = self.source.data_file(location)
+                self._files[location] = self._data_file(location)
             except UnonnxError as error:
                 raise UnonnxError(f"tensor {name!r}: {error}") from None
-        file = self._files[location]
+        file, available = self._files[location]
         numbers = fields.get("offset") or "0", fields.get("length") or str(needed)
         if not all(n.isascii() and n.isdigit() and len(n) < 40 for n in numbers):
             raise UnonnxError(f"tensor {name!r} has a bad offset or length in external data {location!r}")
         offset, length = map(int, numbers)
-        if offset + length > (available := file.stat().st_size):
+        if offset + length > available:
             raise UnonnxError(
                 f"external data file {location!r} is too short: it has {available:,} bytes, "
                 f"and tensor {name!r} ends at {offset + length:,}"
             )
         return file, offset, length
+
+    def _data_file(self, location: str) -> tuple[Path, int]:
+        """The file and its size, now that it is known to be readable."""
+        path = self.source.data_file(location)
+        try:
+            with path.open("rb") as file:
+                if is_lfs_pointer(file):
+                    raise UnonnxError(
+                        f"external data file {location!r} is a Git LFS pointer: run `git lfs pull`"
+                    )
+            return path, path.stat().st_size
+        except OSError as error:
+            raise UnonnxError(f"cannot read external data file {location!r}: {error.strerror}") from error
 
 
 def byte_size(dtype: DType, count: int) -> int:
@@ -149,7 +162,10 @@ def _mapped(file: Path, offset: int, length: int, dtype: DType, shape: tuple[int
     """Each load has a mapping of its own, so neither pages nor file handles pile up."""
     if not length:
         return np.zeros(shape, dtype.numpy)
-    raw = np.asarray(np.memmap(file, np.uint8, "r", offset, (length,)))
+    try:
+        raw = np.asarray(np.memmap(file, np.uint8, "r", offset, (length,)))
+    except (OSError, ValueError) as error:  # it was removed or cut short since it was checked
+        raise UnonnxError(f"cannot read the weights in {file}: {brief(error)}") from error
     if dtype in _PACKED_BITS:
         return numpy_helper.to_array(TensorProto(data_type=dtype, dims=shape, raw_data=raw.tobytes()))
     return raw.view(dtype.numpy).reshape(shape)

@@ -174,6 +174,8 @@ def _excused(row: Comparison, gap: float) -> Comparison:
 
 
 def _given_trial(model: Model, oracle: Oracle, given: Inputs, number: int) -> Trial:
+    if not isinstance(given, str | os.PathLike | Mapping):
+        raise UnonnxError(f"inputs are .npz paths or dicts of arrays by name, not {type(given).__name__}")
     label = f"inputs[{number}]" if isinstance(given, Mapping) else os.fspath(given)
     feed = read_inputs(model, given, label)
     try:

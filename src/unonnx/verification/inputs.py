@@ -34,7 +34,7 @@ def _load(path: str | os.PathLike[str], names: set[str]) -> dict[str, Array]:
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             return {name: archive[name] for name in archive.files if name in names}
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise UnonnxError(f"cannot read {os.fspath(path)} as an .npz file of arrays: {error}") from error
 
 
@@ -42,7 +42,10 @@ def _fitted(given: Any, value: Value, label: str) -> Any:
     expected = value.type.element if isinstance(value.type, OptionalType) else value.type
     if given is None or not isinstance(expected, TensorType):
         return given
-    array = np.asarray(given)
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise UnonnxError(f"{label}: input {value.name!r} is not an array: {error}") from error
     misfit = UnonnxError(
         f"{label}: input {value.name!r} is {array.dtype}{list(array.shape)}, which does not fit {expected}"
     )

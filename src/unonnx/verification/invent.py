@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from unonnx import limits
 from unonnx.errors import UnonnxError
 from unonnx.ir.dims import Dim, substitute, symbols
 from unonnx.ir.graph import Model, Value
@@ -174,7 +175,7 @@ class _Draw:
         if isinstance(type_, MapType):
             raise UnonnxError(f"input {value.name!r} is a map: pass it to unonnx.verify in `inputs`")
         shape = tuple(self._size(dim) for dim in type_.dims)
-        if math.prod(shape) > _MOST_ELEMENTS:
+        if math.prod(shape) > _MOST_ELEMENTS or len(shape) > limits.RANK:
             raise Rejected(f"input {value.name!r} would have the shape {list(shape)}, too large to invent")
         return np.asarray(self._tensor(type_.dtype, shape, value)).astype(type_.dtype.numpy)
 

@@ -36,10 +36,14 @@ class Oracle:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        proto, folder = _with_links_resolved(source)
+        proto = copy.deepcopy(source.proto)
+        folder = _resolve_links(proto, source)
+        _forget_declared_sizes(proto.graph, outputs=True)
+        _lower_opset(proto)
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         try:
-            content = _in_older_opset(proto).SerializeToString()
+            content = proto.SerializeToString()
+            del proto  # the session holds the weights once more
             self._session = ort.InferenceSession(
                 content, options, ["CPUExecutionProvider"], enable_fallback=0
             )
@@ -55,31 +59,40 @@ class Oracle:
             raise Rejected(brief(error)) from error
 
 
-def _with_links_resolved(source: Source) -> tuple[ModelProto, str]:
-    """The model, and the folder of its external data. Given bytes, ONNX Runtime follows no link."""
-    files = {location: source.data_file(location) for location in data_locations(source.proto)}
+def _resolve_links(proto: ModelProto, source: Source) -> str:
+    """Return the folder of the external data. Given bytes, ONNX Runtime follows no link."""
+    files = {location: source.data_file(location) for location in data_locations(proto)}
     if not files:
-        return source.proto, ""
+        return ""
     folder = os.path.commonpath([file.parent for file in files.values()])
-    proto = copy.deepcopy(source.proto)
     for tensor in filter(external_fields, stored_tensors(proto)):
         for entry in tensor.external_data:
             if entry.key == "location":
                 entry.value = files[entry.value].relative_to(folder).as_posix()
-    return proto, folder
+    return folder
 
 
-def _in_older_opset(proto: ModelProto) -> ModelProto:
+def _forget_declared_sizes(graph: GraphProto, *, outputs: bool) -> None:
+    """ONNX Runtime plans its buffers by them, and fails when they are stale.
+
+    Those of a subgraph's outputs stay: they give the shape of what a loop that never runs collects.
+    """
+    weights = {tensor.name for tensor in graph.initializer}
+    overridable = [info for info in graph.input if info.name in weights]
+    for info in (*graph.value_info, *overridable, *(graph.output if outputs else ())):
+        for dim in info.type.tensor_type.shape.dim:
+            dim.Clear()
+    for node in graph.node:
+        for subgraph in subgraphs(node):
+            _forget_declared_sizes(subgraph, outputs=False)
+
+
+def _lower_opset(proto: ModelProto) -> None:
     """onnx stamps new models with an opset that ONNX Runtime learns only later."""
     newest = defs.onnx_opset_version()
-    stamped = [
-        i for i, entry in enumerate(proto.opset_import) if entry.version == newest and not entry.domain
-    ]
-    if not stamped or proto.functions or _last_revision(proto.graph) >= newest:
-        return proto
-    older = copy.deepcopy(proto)
-    older.opset_import[stamped[0]].version = max(_last_revision(proto.graph), _FIRST_SUPPORTED_OPSET)
-    return older
+    for entry in proto.opset_import:
+        if entry.version == newest and not entry.domain and not proto.functions:
+            entry.version = max(_last_revision(proto.graph), _FIRST_SUPPORTED_OPSET)
 
 
 def _last_revision(graph: GraphProto) -> int:

@@ -6,12 +6,13 @@ import subprocess
 
 from ruff import find_ruff_bin
 
+from unonnx import limits
 from unonnx.emit.code import expr
 from unonnx.emit.identifiers import comment
 from unonnx.emit.interface import describe
 from unonnx.emit.program import Program
 from unonnx.emit.target import Options, Target
-from unonnx.ir.graph import Model
+from unonnx.ir.graph import Graph, Model
 from unonnx.targets.torch import ops as _operators  # noqa: F401
 from unonnx.targets.torch.helper_source import ops_source
 from unonnx.targets.torch.language import Python
@@ -49,6 +50,8 @@ class Torch(Target):
 
     def refusals(self, model: Model, *, simplified: bool = True) -> list[str]:
         refusals = super().refusals(model, simplified=simplified)
+        if _loop_depth(model.graph) > limits.PYTHON_LOOP_NESTING:
+            refusals.append(f"its loops are nested past Python's limit of {limits.PYTHON_LOOP_NESTING}")
         if simplified and not refusals:
             fuse_padding_modes(model)
         return refusals
@@ -81,6 +84,11 @@ class Torch(Target):
 
     def layer_name(self, constructor: object) -> str:
         return PythonPrinter().text(expr(constructor).parts[0])
+
+
+def _loop_depth(graph: Graph) -> int:
+    depths = ((node.op != "If") + _loop_depth(body) for node in graph.nodes for body in node.subgraphs)
+    return max(depths, default=0)
 
 
 def _docstring(model: Model, program: Program) -> list[str]:
