@@ -266,3 +266,28 @@ def test_all_unsupported_operators_are_listed_at_once(command):
     assert result.exit_code == 2
     assert all(word in result.stderr for word in ("First", "Second", "one", "two"))
     assert os.listdir() == ["m.onnx"]
+
+
+SCAN = "Scan<num_scan_inputs = 1, %s = [0, 1], body = b (item) => (r) { r = Neg(item) }>(x)"
+INVALID = {
+    "scan inputs": (f"(float[3, 2] x) => (y) {{ y = {SCAN % 'scan_input_directions'} }}", "directions"),
+    "scan outputs": (f"(float[3, 2] x) => (y) {{ y = {SCAN % 'scan_output_directions'} }}", "directions"),
+    "activations": (
+        "(float[3, 1, 2] x, float[1, 8, 2] w) => (y) "
+        '{ y = LSTM<hidden_size = 2, activations = ["Tanh"]>(x, w, w) }',
+        "activations",
+    ),
+    "mode": (
+        "(float[1, 2, 3, 4] x) => (y, s) { y, , , s = Attention<qk_matmul_output_mode = 9>(x, x, x) }",
+        "qk_matmul_output_mode",
+    ),
+    "no dtype": ("(float[2] x) => (y) { y = BitCast<to = 0>(x) }", "BitCast"),
+}
+
+
+@pytest.mark.parametrize("target", ["torch", "burn"])
+@pytest.mark.parametrize("name", INVALID)
+def test_an_invalid_attribute_is_named(tmp_path, name, target):
+    text, cause = INVALID[name]
+    with pytest.raises(unonnx.UnonnxError, match=cause):
+        unonnx.convert(parse(f"g {text}", opset=26), tmp_path / "out", target=target)

@@ -9,6 +9,7 @@ from typing import Any
 from unonnx.emit.code import Block, Code, Expr, Var, assign, expr, stmt
 from unonnx.emit.context import Context
 from unonnx.emit.spelling import Scalar, Spellings, Tensor
+from unonnx.errors import UnsupportedError
 from unonnx.ir import dims
 from unonnx.ir.graph import Graph, Value
 from unonnx.ir.types import DType, SequenceType, TensorType
@@ -92,6 +93,12 @@ class Loops(ABC):
     ) -> list[Expr]:
         count = len(inputs) - num_scan_inputs
         states, outputs = body.inputs[:count], body.outputs[count:]
+        for given, needed in (
+            (scan_input_directions, num_scan_inputs),
+            (scan_output_directions, len(outputs)),
+        ):
+            if given and len(given) != needed:
+                raise UnsupportedError(f"it has {len(given)} scan directions for {needed} values")
         carried = self._carry(c, states, inputs[:count], body.outputs)
         collected = _lists(c, outputs)
         axes = scan_input_axes or (0,) * num_scan_inputs

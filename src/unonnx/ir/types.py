@@ -56,6 +56,8 @@ class DType(IntEnum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
+        if self is DType.UNKNOWN:
+            raise UnsupportedError("a dtype that is needed is not known")
         return helper.tensor_dtype_to_np_dtype(self)
 
     @cached_property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import onnx
 from onnx import helper
 
+from unonnx.errors import ShapeError, brief
 from unonnx.ir.graph import Graph, Node
 from unonnx.ir.signatures import schema
 from unonnx.ir.types import TensorType
@@ -46,6 +47,8 @@ def _body(node: Node) -> onnx.FunctionProto | None:
             text = found.get_context_dependent_function(proto.SerializeToString(), types)  # type: ignore[attr-defined]
         except (ValueError, RuntimeError):
             return None
+        except onnx.shape_inference.InferenceError as error:
+            raise ShapeError(brief(error)) from error
         return onnx.FunctionProto.FromString(text) if text else None
     return found.function_body if found.has_function else None  # type: ignore[attr-defined]
 

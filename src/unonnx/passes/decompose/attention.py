@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from functools import reduce
 
-from unonnx.errors import UnsupportedError
+from unonnx.errors import UnonnxError, UnsupportedError
 from unonnx.ir.graph import Graph, Node, Value
 from unonnx.ir.signatures import ATTENTION, SWAP_HALVES
 from unonnx.ir.types import DType
@@ -26,6 +26,8 @@ def swap_halves(b: Builder, node: Node) -> Replacement:
 
 @decompose("Attention")
 def attention(b: Builder, node: Node) -> Replacement:
+    if node.attribute("qk_matmul_output_mode") not in range(4):  # not declined: the schema's body would guess
+        raise UnonnxError(f"{node}: qk_matmul_output_mode must be 0, 1, 2 or 3")
     counts = map(node.attribute, ("q_num_heads", "kv_num_heads", "kv_num_heads"))
     query, key, value = (_by_head(b, x, count) for x, count in zip(node.operands, counts, strict=False))
     if node.has("past_key"):

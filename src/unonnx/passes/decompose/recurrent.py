@@ -80,6 +80,8 @@ def step_by_step(b: Builder, node: Node) -> Replacement:
     alphas, betas = (iter(node.attribute(name) or ()) for name in ("activation_alpha", "activation_beta"))
     functions = [_activation(name, alphas, betas) for name in activations(node)]
     count = len(STANDARD_ACTIVATIONS[node.op])
+    if len(functions) < count * (2 if direction == "bidirectional" else 1):
+        raise UnsupportedError(f"its activations must be {count} for each direction")
     passes = [
         _one_direction(
             b, node, x, side, functions[side * count :][:count], side == 1 or direction == "reverse"
