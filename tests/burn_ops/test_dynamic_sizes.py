@@ -1,16 +1,8 @@
-"""Burn's operators at several sizes against ONNX Runtime, in forms that the node tests leave out.
+"""Burn's operators at several sizes against ONNX Runtime, in forms that the node tests leave out."""
 
-Each entry is the inputs and the body of one graph. Every value whose name starts with `y` is an
-output, and `[1, 2]` or `2.5` among an operator's inputs is a constant.
-"""
-
-import re
-
-import numpy as np
-import onnx
 import pytest
 from burn_batch import Verdict, against_ort, judge, needs_cargo
-from support import parse
+from burn_ops.short_graphs import build, feed
 
 import unonnx
 
@@ -129,32 +121,6 @@ GRAPHS = {
         y0 = DFT(x); y1 = DFT<inverse=1>(x, 5, 1); y2 = STFT(wave, 3, window)
         y3 = DFT<onesided=1>(wave, 9)""",
 }
-_CONSTANT = re.compile(r"(?<=[(,]) ?(\[[-\d., ]+\]|-?\d[\d.e]*)(?=[,)](?![^<]*>))")
-
-
-def build(text):
-    inputs, _, body = text.partition("\n")
-    constants = {}
-
-    def named(match):
-        array = np.array(eval(match[1]))
-        constants[name := f"c{len(constants)}"] = array.astype(np.float32) if array.dtype == float else array
-        return name
-
-    lines = [_CONSTANT.sub(named, line) for line in re.split(r"[;\n]", body)]
-    outputs = sorted(set(re.findall(r"\by\d+\b", body)), key=lambda name: int(name[1:]))
-    return parse(f"g ({inputs}) => ({', '.join(outputs)}) {{ {' '.join(lines)} }}", **constants)
-
-
-def feed(model, sizes):
-    random, arrays = np.random.default_rng(list(sizes.values())), {}
-    for value in model.graph.input:
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        shape = [sizes.get(dim.dim_param, dim.dim_value) for dim in value.type.tensor_type.shape.dim]
-        low, high = (0, 2) if dtype.kind == "b" else (-9, 10)
-        values = random.standard_normal(shape) if dtype.kind == "f" else random.integers(low, high, shape)
-        arrays[value.name] = np.asarray(values).astype(dtype)
-    return arrays
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 
 _MODULES = {
-    "burn::module": "Param ParamId RunningState",
+    "burn::module": "ModuleMapper Param ParamId RunningState",
     "burn::nn": """BiGru BiGruConfig BiLstm BiLstmConfig Gru GruConfig Lstm LstmConfig LstmState
         BatchNorm BatchNormConfig Dropout DropoutConfig Embedding EmbeddingConfig GroupNorm
         GroupNormConfig InstanceNorm InstanceNormConfig LayerNorm LayerNormConfig Linear LinearConfig

@@ -145,6 +145,8 @@ def full(c: Context, shape: Sequence[Code], value: Code, dtype: DType) -> Expr:
     constructors, dims = tensor_type(len(shape), dtype), list(shape) or [1]
     if isinstance(value, int | float) and repr(value) in ("0", "0.0", "1", "1.0"):
         return (constructors.ones if value else constructors.zeros)(dims, new(c, dtype))
+    if isinstance(value, int) and value >= 2**63:  # Burn's `full` goes through i64
+        return from_items(c, [value], dtype).expand(name("Shape").new(dims))
     return constructors.full(dims, value, new(c, dtype))
 
 

@@ -7,12 +7,13 @@ import subprocess
 from dataclasses import replace
 
 from unonnx.emit.code import expr
+from unonnx.emit.context import Unit
 from unonnx.emit.identifiers import comment
 from unonnx.emit.interface import describe
 from unonnx.emit.program import Program
 from unonnx.emit.target import Options, Result, Target
 from unonnx.ir.graph import Model
-from unonnx.targets.burn import crate
+from unonnx.targets.burn import crate, empties
 from unonnx.targets.burn import ops as _operators  # noqa: F401
 from unonnx.targets.burn.helper_source import ops_source
 from unonnx.targets.burn.imports import use_lines
@@ -58,6 +59,10 @@ class Burn(Target):
     def layer_name(self, constructor: object) -> str:
         return field_type(expr(constructor))
 
+    def _unit(self, model: Model) -> Unit:
+        empties.survey(model)
+        return super()._unit(model)
+
 
 def _structs(model: Model, program: Program, options: Options) -> tuple[str, str]:
     """The source of the structs, and of the helpers that they call."""
@@ -66,6 +71,7 @@ def _structs(model: Model, program: Program, options: Options) -> tuple[str, str
             lower_names(method)
     printer = RustPrinter()
     *parts, root = program.classes
+    root.methods[0].body[:0] = empties.input_guards(model, root.methods[0])
     weights = "model.safetensors" if options.module_only else "../model.safetensors"
     loaders = crate.loaders(weights if options.embed_weights else None)
     structs = [printer.class_lines(definition, [], []) for definition in parts]

@@ -10,6 +10,11 @@ pub fn minimum<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
     a.mask_where(replaced, b)
 }
 
+/// `Tensor::sign`, but NaN stays NaN.
+pub fn sign<const D: usize>(x: Tensor<D>) -> Tensor<D> {
+    x.clone().sign().mask_fill(x.is_nan(), f64::NAN)
+}
+
 /// The exact remainder with the sign of `a`. `Tensor::fmod` loses digits for large quotients.
 pub fn float_fmod<const D: usize>(a: Tensor<D>, b: Tensor<D>) -> Tensor<D> {
     let rest = a.clone().abs() % b.abs();

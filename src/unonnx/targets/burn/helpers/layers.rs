@@ -23,6 +23,9 @@ pub fn group_norm<const D: usize>(
     epsilon: f64,
 ) -> Tensor<D> {
     let (shape, dtype) = (x.shape(), x.dtype());
+    if shape.num_elements() == 0 {
+        return x;
+    }
     let grouped = [shape[0], groups, shape[1..].iter().product::<usize>() / groups];
     let x = x.reshape(grouped).cast(if dtype == DType::F64 { dtype } else { DType::F32 });
     let x = x.clone() - x.mean_dim(2);
@@ -62,7 +65,7 @@ pub fn attention<const D: usize>(
             query / Tensor::<D>::sqrt(size)
         }
     };
-    let mut scores = query.matmul(key.transpose());
+    let mut scores = matmul(query, key.transpose());
     if let Some(hidden) = hidden {
         let zeros = Tensor::<D>::zeros(hidden.shape(), (&scores.device(), scores.dtype()));
         scores = scores + zeros.mask_fill(hidden, f64::NEG_INFINITY);
@@ -70,9 +73,13 @@ pub fn attention<const D: usize>(
     if let Some(bias) = bias {
         scores = scores + bias;
     }
+    if scores.dims().contains(&0) {
+        return matmul(scores, value);
+    }
     let blind =
         scores.clone().max_dim(D - 1).equal_scalar(f64::NEG_INFINITY).expand(scores.shape());
-    activation::softmax(scores.mask_fill(blind.clone(), 0), D - 1).mask_fill(blind, 0).matmul(value)
+    let weights = activation::softmax(scores.mask_fill(blind.clone(), 0), D - 1);
+    matmul(weights.mask_fill(blind, 0), value)
 }
 
 /// The layer's result. Burn's CPU kernel crashes on an empty batch of matrices.
@@ -83,4 +90,15 @@ pub fn linear_or_empty<const D: usize>(layer: &Linear, x: Tensor<D>) -> Tensor<D
     }
     dims[D - 1] = layer.weight.dims()[1];
     Tensor::empty(dims, (&x.device(), x.dtype()))
+}
+
+/// The layer with its weights in f32. Burn's CPU convolutions would add up in 16 bits.
+pub fn widened<M: Module>(layer: &M) -> M {
+    struct Widen;
+    impl ModuleMapper for Widen {
+        fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
+            param.map(|weight| weight.cast(DType::F32))
+        }
+    }
+    layer.clone().map(&mut Widen)
 }

@@ -4,10 +4,16 @@ pub fn unstack<const D: usize, const R: usize, K: Basic>(
     axis: usize,
 ) -> Vec<Tensor<R, K>> {
     let dims = x.dims();
-    let shape = Shape::new::<R>(core::array::from_fn(|i| {
-        if D == 1 { 1 } else { dims[i + (i >= axis) as usize] }
-    }));
-    (0..dims[axis]).map(|i| x.clone().slice_dim(axis, i).reshape(shape.clone())).collect()
+    let shape = core::array::from_fn(|i| if D == 1 { 1 } else { dims[i + (i >= axis) as usize] });
+    (0..dims[axis]).map(|i| reshape(x.clone().slice_dim(axis, i), shape)).collect()
+}
+
+/// `Tensor::stack` for tensors that may be empty.
+pub fn stack<const R: usize, const D: usize, K: Basic>(
+    items: Vec<Tensor<D, K>>,
+    axis: i64,
+) -> Tensor<R, K> {
+    Tensor::cat(items.into_iter().map(|item| unsqueeze(item, &[axis])).collect(), axis)
 }
 
 /// Pieces of the given lengths along `axis`.

@@ -45,7 +45,7 @@ pub fn dft<const D: usize>(
         ],
         D - 1,
     );
-    let y = angles.clone().cos().matmul(x) + angles.sin().matmul(times_i);
+    let y = matmul(angles.clone().cos(), x) + matmul(angles.sin(), times_i);
     let y = if to_real { y.slice_dim(D - 1, 0) } else { y };
     (y / if inverse { length } else { 1 })
         .swap_dims(dim, D - 2)

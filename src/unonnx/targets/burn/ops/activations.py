@@ -7,7 +7,7 @@ from unonnx.emit.context import Context
 from unonnx.emit.spelling import Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.targets.burn.ops.operands import HALVES, in_single_precision, operand, refuse_types
-from unonnx.targets.burn.syntax import activation, lower, ops, option_of, spell
+from unonnx.targets.burn.syntax import activation, lower, negate, ops, option_of, spell
 
 # Burn's function, and the attributes that it takes.
 _FUNCTIONS = {
@@ -18,7 +18,6 @@ _FUNCTIONS = {
     "LeakyRelu": ("leaky_relu", "alpha"),
     "Elu": ("elu", "alpha"),
     "Celu": ("celu", "alpha"),
-    "ThresholdedRelu": ("thresholded_relu", "alpha"),
     "HardSigmoid": ("hard_sigmoid", "alpha", "beta"),
 }
 # Burn makes these of several steps, and would round to 16 bits after each.
@@ -54,6 +53,13 @@ def function(c: Context, x: Tensor, *, alpha: float | None, beta: float | None) 
 @spell("Relu")
 def relu(c: Context, x: Tensor) -> Expr:
     return activation.relu(x) if x.type.dtype.is_float else x.clamp_min(0)
+
+
+@spell("ThresholdedRelu")
+def thresholded_relu(c: Context, x: Tensor, *, alpha: float) -> Expr:
+    """Burn's own lets NaN through."""
+    held = c.let(x, "x")
+    return held.mask_fill(negate(held.greater_scalar(option_of("alpha", alpha))), 0)
 
 
 @spell("Gelu")

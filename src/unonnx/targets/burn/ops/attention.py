@@ -8,9 +8,10 @@ from unonnx.emit.spelling import Tensor
 from unonnx.ir.signatures import ATTENTION
 from unonnx.ir.types import DType
 from unonnx.passes.facts import fits_into
+from unonnx.targets.burn.empties import may_be_empty
 from unonnx.targets.burn.layers import require_float
-from unonnx.targets.burn.ops.operands import may_be_empty
-from unonnx.targets.burn.syntax import generic, module, negate, ops, option, ref, spell, struct, with_rank
+from unonnx.targets.burn.ops.operands import lifted
+from unonnx.targets.burn.syntax import generic, module, negate, ops, option, ref, spell, struct
 
 
 @spell(ATTENTION, ignores="dropout")
@@ -34,18 +35,19 @@ def attention(
     )
     is_native = is_native and (mask is None or len(outer) == 2 or fits_into(mask.type.dims[:-2], outer))
     rank = 4 if is_native else query.type.rank
-    q, k, v = (with_rank(x, rank) for x in (query, key, value))
+    q, k, v = (lifted(c, x, rank) for x in (query, key, value))
     if grouped:
         k, v = (ops.repeat_heads(x, c.dim(outer[-1])) for x in (k, v))
 
     is_bool = mask is not None and mask.type.dtype == DType.BOOL
-    given = None if mask is None else negate(with_rank(mask, rank)) if is_bool else with_rank(mask, rank)
+    given = None if mask is None else negate(lifted(c, mask, rank)) if is_bool else lifted(c, mask, rank)
     is_one_row = mask is not None and mask.type.dims[-2:-1] in ((), (1,)) and length != 1
     if (
-        given is not None
+        mask is not None
+        and given is not None
         and is_native
         and is_one_row
-        and not may_be_empty(c, query.type.dims + key.type.dims)
+        and not may_be_empty(c, (*mask.type.dims, length))
     ):
         given = given.expand([-1, -1, c.dim(length), -1])  # or the CPU kernel copies it for every head
     hidden, bias = (given, None) if is_bool else (None, given)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from unonnx.emit.code import Block, Code, Expr, Var, choice, name, stmt
+from unonnx.emit.code import Block, Code, Expr, Var, choice, stmt
 from unonnx.emit.context import Context
 from unonnx.emit.loops import Loops, break_unless
 from unonnx.emit.spelling import Scalar, Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Graph, Value
 from unonnx.ir.types import DType, TensorType
+from unonnx.targets.burn.empties import branch_guards
 from unonnx.targets.burn.language import is_untyped, zipped
+from unonnx.targets.burn.ops.operands import stacked
 from unonnx.targets.burn.syntax import generic, native, new, ops, rank_of, span, spell, tensor_type, type_text
 
 
@@ -27,7 +29,7 @@ def branch(c: Context, condition: Scalar, *, then_branch: Graph, else_branch: Gr
         with c.block() as block:
             c.inline(graph)
             c.add(stmt("yield", (), [c.tensor(graph.outputs[position]) for position in used]))
-        blocks.append(block)
+        blocks.append(branch_guards(c, graph) + block)
     c.add(stmt("if", list(results.values()), [condition], *blocks))
     return [results.get(position) for position in range(len(c.node.outputs))]
 
@@ -51,9 +53,8 @@ class RustLoops(Loops):
         return generic(ops.unstack, "_", max(1, rank_of(x) - 1), "_")(source, axis % x.type.rank)
 
     def stack(self, items: Var, item: TensorType, axis: int, backwards: bool) -> Expr:
-        join = generic(name("Tensor").stack, item.rank + 1) if item.rank else name("Tensor").cat
-        stacked = join(items, axis % (item.rank + 1))
-        return stacked.flip([axis]) if backwards else stacked
+        joined = stacked(items, item, axis % (item.rank + 1))
+        return joined.flip([axis]) if backwards else joined
 
     def or_empty(self, c: Context, items: Var, stacked: Expr, shape: Sequence[Code], dtype: DType) -> Expr:
         return choice(

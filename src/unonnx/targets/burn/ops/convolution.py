@@ -17,7 +17,19 @@ from unonnx.passes.facts import static
 from unonnx.passes.sliding import Ints, Sliding, sliding, transposed_sliding
 from unonnx.targets.burn.layers import configured, held, require_float
 from unonnx.targets.burn.ops.operands import HALVES, in_single_precision, refuse_types
-from unonnx.targets.burn.syntax import lower, module, ops, option, option_of, slices, span, spell, usize
+from unonnx.targets.burn.syntax import (
+    cast,
+    lower,
+    module,
+    ops,
+    option,
+    option_of,
+    ref,
+    slices,
+    span,
+    spell,
+    usize,
+)
 
 GEOMETRY = "auto_pad dilations kernel_shape pads strides"  # the attributes that `sliding` reads
 _TRANSPOSED_GEOMETRY = f"{GEOMETRY} output_padding output_shape"
@@ -71,6 +83,13 @@ def _layer(c: Context, kind: str, window: Sliding, channels: Sequence[Any], **op
     return c.layer("conv", layer, **weights)
 
 
+def _forward(c: Context, layer: Expr, x: Expr) -> Expr:
+    dtype = c.node.output.dtype
+    if dtype not in HALVES:
+        return layer.forward(x)
+    return cast(ops.widened(ref(layer)).forward(cast(x, dtype, HALVES[dtype])), HALVES[dtype], dtype)
+
+
 @spell("Conv", ignores=GEOMETRY)
 def conv_layer(c: Context, x: Tensor, weight: Value, bias: Value | None, *, group: int) -> Expr:
     window = _window(c, x, weight)
@@ -85,7 +104,7 @@ def conv_layer(c: Context, x: Tensor, weight: Value, bias: Value | None, *, grou
     if pads is not None:
         options["padding"] = name(f"PaddingConfig{window.rank}d").Explicit(*per_axis("padding", pads, 0))
     layer = _layer(c, "Conv", window, (channels * group, filters), **options)
-    return layer.forward(padded(c, x, window) if pads is None else source)
+    return _forward(c, layer, padded(c, x, window) if pads is None else source)
 
 
 @spell("Conv", ignores=GEOMETRY)
@@ -122,10 +141,10 @@ def conv_transpose_layer(c: Context, x: Tensor, weight: Value, bias: Value | Non
     sizes = (channels, filters * group)
     if pads := _own_pads(window):
         padding, extra = per_axis("padding", pads[0], 0), per_axis("padding_out", pads[1], 0)
-        return _layer(c, "ConvTranspose", window, sizes, padding=padding, padding_out=extra).forward(x)
+        return _forward(c, _layer(c, "ConvTranspose", window, sizes, padding=padding, padding_out=extra), x)
     if bias is not None and not all(provably_le(0, pad) for pad in window.after):
         raise UnsupportedError("the bias reaches further than Burn's result")
-    return _cropped(c, _layer(c, "ConvTranspose", window, sizes).forward(x), window)
+    return _cropped(c, _forward(c, _layer(c, "ConvTranspose", window, sizes), x), window)
 
 
 @spell("ConvTranspose", ignores=_TRANSPOSED_GEOMETRY)
@@ -134,7 +153,10 @@ def conv_transpose(c: Context, x: Tensor, weight: Tensor, bias: Tensor | None, *
     pads = _own_pads(window)
     geometry = (window.strides, *(pads or [(0,) * window.rank] * 2), window.dilations)
     options = name("ConvTransposeOptions").new(*map(list, geometry), group)
-    y = attribute(module, f"conv_transpose{window.rank}d")(x, weight, option(bias if pads else None), options)
+    dtype, wide = x.type.dtype, HALVES.get(x.type.dtype, x.type.dtype)
+    shift = option(cast(bias, dtype, wide) if pads and bias is not None else None)
+    call = attribute(module, f"conv_transpose{window.rank}d")
+    y = cast(call(cast(x, dtype, wide), cast(weight, dtype, wide), shift, options), wide, dtype)
     if pads:
         return y
     y = _cropped(c, y, window)

@@ -19,10 +19,7 @@ def filled(c: Context, shape: Scalars, *, value: Data | None) -> Expr:
     dtype = c.node.output.dtype
     rust.kind(dtype)
     number = 0 if value is None else shortest(value.load().item(), dtype)
-    dims = [usize(size) for size in shape]
-    if isinstance(number, int) and number >= 2**63:  # Burn's `full` goes through i64
-        return rust.from_items(c, [number], dtype).expand(name("Shape").new(dims or [1]))
-    return rust.full(c, dims, number, dtype)
+    return rust.full(c, [usize(size) for size in shape], number, dtype)
 
 
 @spell("Range", ignores="stash_type")

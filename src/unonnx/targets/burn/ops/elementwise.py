@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import reduce
 from typing import Any
 
@@ -26,7 +27,7 @@ from unonnx.targets.burn.ops.operands import (
 from unonnx.targets.burn.syntax import generic, lower, native, ops, spell
 
 _METHODS = {
-    "Abs": "abs", "Sign": "sign", "Ceil": "ceil", "Floor": "floor", "Round": "round", "Sqrt": "sqrt",
+    "Abs": "abs", "Ceil": "ceil", "Floor": "floor", "Round": "round", "Sqrt": "sqrt",
     "Exp": "exp", "Log": "log", "Log1p": "log1p", "Erf": "erf", "Reciprocal": "recip", "Sin": "sin",
     "Cos": "cos", "Tan": "tan", "Asin": "asin", "Acos": "acos", "Atan": "atan", "Sinh": "sinh",
     "Cosh": "cosh", "Tanh": "tanh", "Asinh": "asinh", "Acosh": "acosh", "Atanh": "atanh",
@@ -61,6 +62,11 @@ def identity(c: Context, x: Tensor) -> Expr:
 @spell("Neg")
 def negative(c: Context, x: Tensor) -> Expr:
     return -x
+
+
+@spell("Sign")
+def sign(c: Context, x: Tensor) -> Expr:
+    return ops.sign(x) if x.type.dtype.is_float else x.sign()
 
 
 @spell("Expm1")
@@ -144,7 +150,7 @@ def power(c: Context, base: Tensor, exponent: Value) -> Expr:
     x, dtype, number = operand(c, base), base.type.dtype, _plain_number(c, exponent)
     if number == 2:
         return x.square()  # type: ignore[no-any-return]
-    if dtype.is_float and number is not None:
+    if dtype.is_float and number is not None and number not in (math.inf, -math.inf):  # or Burn panics
         return x.powf_scalar(factor(number))  # type: ignore[no-any-return]
     if dtype.is_integer and exponent.dtype.is_integer:
         return ops.int_pow(x, operand(c, c.tensor(exponent)))

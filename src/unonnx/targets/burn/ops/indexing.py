@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from unonnx.emit.code import Expr, attribute, name
 from unonnx.emit.context import Context
+from unonnx.emit.layers import is_non_negative
 from unonnx.emit.spelling import Scalar, Tensor
 from unonnx.errors import UnsupportedError
-from unonnx.ir import dims
 from unonnx.ir.graph import Value
 from unonnx.ir.types import DType
-from unonnx.passes import facts
 from unonnx.targets.burn import syntax as rust
+from unonnx.targets.burn.empties import may_be_empty
 from unonnx.targets.burn.ops.operands import (
     BOOLS,
     bools_as_integers,
     dim_of,
-    may_be_empty,
     refuse_types,
     result_rank,
     squeezed,
@@ -29,17 +28,6 @@ lower("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND", "T
 )
 
 
-def _cannot_be_negative(indices: Value) -> bool:
-    if indices.data is not None:
-        return bool((indices.data.load() >= 0).all())
-    if node := facts.made_by(indices, *facts.RESHAPING, "Transpose", "Expand"):
-        return _cannot_be_negative(node.operands[0])
-    if node := facts.made_by(indices, "Range"):
-        ends = [facts.sizes(node.operands[position]) for position in (0, 2)]
-        return all(end is not None and dims.bounds(end[0])[0] >= 0 for end in ends)
-    return facts.made_by(indices, "ArgMax", "ArgMin", "NonZero", "TopK") is not None
-
-
 @spell("Gather")
 def gather(c: Context, x: Tensor, indices: Value, *, axis: int) -> Expr:
     dim, rank = dim_of(x, axis), result_rank(c)
@@ -48,9 +36,9 @@ def gather(c: Context, x: Tensor, indices: Value, *, axis: int) -> Expr:
         return generic(x.select_dim, rank)(dim, index) if x.type.rank > 1 else x.slice(index).reshape([1])
     refuse_types(x, BOOLS)
     picks = c.tensor(indices)
-    if picks.type.rank > 1 and may_be_empty(c, c.node.output.tensor.dims):
+    if picks.type.rank > 1 and may_be_empty(c, c.node.output.tensor.dims[dim + 1 :]):
         return generic(ops.take, rank, "_", "_", "_")(x, dim, picks)
-    safe = picks if _cannot_be_negative(indices) else ops.from_start(picks, usize(c.size(x, dim)))
+    safe = picks if is_non_negative(indices) else ops.from_start(picks, usize(c.size(x, dim)))
     if picks.type.rank > 1:
         return generic(x.take, picks.type.rank, rank)(dim, safe)
     return squeezed(c, x.select(dim, safe), x.type.rank, [dim])
@@ -59,7 +47,7 @@ def gather(c: Context, x: Tensor, indices: Value, *, axis: int) -> Expr:
 def _is_plain(x: Tensor, indices: Tensor, dim: int) -> bool:
     """Whether Burn's own gather and scatter can take these indices."""
     pairs = enumerate(zip(x.type.dims, indices.type.dims, strict=True))
-    return _cannot_be_negative(indices.value) and all(a == b for axis, (a, b) in pairs if axis != dim)
+    return is_non_negative(indices.value) and all(a == b for axis, (a, b) in pairs if axis != dim)
 
 
 @spell("GatherElements")
@@ -110,7 +98,7 @@ def tensor_scatter(
 @spell("Trilu")
 def trilu(c: Context, x: Tensor, k: Scalar | None, *, upper: int) -> Expr:
     is_moderate = k is None or (isinstance(k, int) and abs(k) < 2**30)  # Burn's masks count in i32
-    if is_moderate and x.type.dtype != DType.BOOL and not may_be_empty(c, x.type.dims):
+    if is_moderate and x.type.dtype != DType.BOOL and not may_be_empty(c, x.type.dims[-2:]):
         return (x.triu if upper else x.tril)(k or 0)
     return ops.triangle(x, 0 if k is None else k, bool(upper))
 

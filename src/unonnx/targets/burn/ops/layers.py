@@ -12,10 +12,11 @@ from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Value
 from unonnx.ir.signatures import LINEAR
 from unonnx.ir.tensor import Data
+from unonnx.targets.burn.empties import may_be_empty
 from unonnx.targets.burn.language import typed
 from unonnx.targets.burn.layers import configured, held, require_float
-from unonnx.targets.burn.ops.operands import may_be_empty
-from unonnx.targets.burn.syntax import aligned, generic, module, ops, option, option_of, ref, spell, with_rank
+from unonnx.targets.burn.ops.operands import lifted
+from unonnx.targets.burn.syntax import aligned, generic, module, ops, option, option_of, ref, spell
 
 
 @spell(LINEAR)
@@ -49,7 +50,7 @@ def embedding(c: Context, table: Value, indices: Tensor, *, axis: int) -> Expr:
         raise UnsupportedError("it does not fit Burn's Embedding")
     sizes = option_of("num_embeddings", rows), option_of("embedding_dim", width)
     layer = c.layer("embedding", configured("Embedding", *sizes), weight=table)
-    positions = with_rank(indices, 2)
+    positions = lifted(c, indices, 2)
     y = layer.forward(
         ops.rows_from_end(positions, rows) if may_count_from_end(c, table, indices.value) else positions
     )

@@ -8,7 +8,8 @@ from unonnx.emit.spelling import HostList, Scalars, Tensor
 from unonnx.ir import dims
 from unonnx.ir.graph import Value
 from unonnx.passes import facts
-from unonnx.targets.burn.ops.operands import constants, may_be_empty, result_rank, squeezed
+from unonnx.targets.burn.empties import may_be_empty
+from unonnx.targets.burn.ops.operands import constants, result_rank, squeezed
 from unonnx.targets.burn.syntax import generic, ops, rank_of, ref, sizes, spell, usize, vec
 
 

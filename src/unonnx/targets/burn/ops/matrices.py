@@ -14,7 +14,8 @@ from unonnx.ir.graph import Node
 from unonnx.ir.types import DType
 from unonnx.passes.builder import Builder, Replacement
 from unonnx.targets.burn import syntax as rust
-from unonnx.targets.burn.ops.operands import computed_as, may_be_empty, operand, refuse_types, result_rank
+from unonnx.targets.burn.empties import may_select_nothing
+from unonnx.targets.burn.ops.operands import computed_as, operand, refuse_types, result_rank
 from unonnx.targets.burn.syntax import lower, ops, spell
 
 # Burn multiplies matrices of int32 and int64 only.
@@ -34,7 +35,7 @@ def matmul(c: Context, a: Tensor, b: Tensor) -> Expr:
     # Broadcasting a batch of 0 against one of 1 reads out of bounds, so no such risk is taken.
     batches = zip_longest(a.type.dims[-3::-1], b.type.dims[-3::-1], fillvalue=1)
     is_unsafe = any(m != n and dims.bounds(m * n)[0] < 1 for m, n in batches)
-    if is_unsafe or may_be_empty(c, [*a.type.dims, *b.type.dims]):
+    if is_unsafe or may_select_nothing(c, [*a.type.dims, *b.type.dims]):
         return ops.matmul(operand(c, a), operand(c, b))
     return operand(c, a).matmul(operand(c, b))  # type: ignore[no-any-return]
 

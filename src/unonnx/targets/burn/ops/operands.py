@@ -1,9 +1,4 @@
-"""What many operators need of their operands: equal ranks, another dtype, or care for empty ones.
-
-Burn's `reshape` reads a size of 0 as "as before", so it and the calls built on it (`unsqueeze`,
-`take`) fail on empty tensors, as do `expand` and the extremes. Helpers stand in where a tensor can
-be empty although the model's inputs are not.
-"""
+"""What many operators need of their operands: equal ranks, or another dtype."""
 
 from __future__ import annotations
 
@@ -11,29 +6,21 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from unonnx.emit.code import Code, Expr
+from unonnx.emit.code import Code, Expr, name
 from unonnx.emit.context import Context
 from unonnx.emit.spelling import HostList, Operand, Tensor
 from unonnx.errors import UnsupportedError
 from unonnx.ir import dims
-from unonnx.ir.dims import Dim
 from unonnx.ir.graph import Node, Value
-from unonnx.ir.types import DType
+from unonnx.ir.types import DType, TensorType
 from unonnx.passes import facts
 from unonnx.passes.builder import Builder, Replacement
+from unonnx.targets.burn.empties import may_be_empty
 from unonnx.targets.burn.syntax import full, generic, ops, option_of, rank_of, ref, with_rank
 
 HALVES = {DType.FLOAT16: DType.FLOAT32, DType.BFLOAT16: DType.FLOAT32}
 # Burn cannot scatter bools, and its CPU backend labels those that it selects as bytes.
 BOOLS = {DType.BOOL: DType.INT32}
-
-
-def may_be_empty(c: Context, shape: Iterable[Dim]) -> bool:
-    def smallest(size: Dim) -> float:
-        given = {name: dims.symbol(name) + 1 for name in dims.symbols(size) & c.unit.named_sizes}
-        return dims.bounds(dims.substitute(size, given))[0]
-
-    return any(smallest(size) < 1 for size in shape)
 
 
 def lifted(c: Context, x: Tensor, rank: int) -> Expr:
@@ -43,6 +30,15 @@ def lifted(c: Context, x: Tensor, rank: int) -> Expr:
     if rank_of(x) < rank and may_be_empty(c, x.type.dims):
         return generic(ops.unsqueeze, rank, "_", "_")(x, ref(list(range(rank - rank_of(x)))))
     return with_rank(x, rank)
+
+
+def stacked(items: Expr, item: TensorType, axis: int) -> Expr:
+    """The tensors of a Vec, joined along a new axis."""
+    if not item.rank:
+        return name("Tensor").cat(items, axis)
+    if any(dims.bounds(size)[0] < 1 for size in item.dims[axis % (item.rank + 1) :]):
+        return generic(ops.stack, item.rank + 1, "_", "_")(items, axis)
+    return generic(name("Tensor").stack, item.rank + 1)(items, axis)
 
 
 def operand(c: Context, x: Tensor) -> Any:

@@ -64,6 +64,7 @@ def any_max_pool(c: Context, x: Tensor, *, storage_order: int) -> Any:
 
 @spell("AveragePool", ignores=_IGNORED)
 def average_pool(c: Context, x: Tensor, *, count_include_pad: int) -> Expr:
+    refuse_types(x, HALVES)
     window = sliding(c.node)
     if set(window.dilations) != {1}:
         raise UnsupportedError("Burn's average pool has no dilation")
@@ -99,7 +100,9 @@ def global_pool(c: Context, x: Tensor, *, p: int | None) -> Expr:
         return x.abs().powi_scalar(p).sum_dims(axes).powf_scalar(1 / p)
     if c.node.op == "GlobalMaxPool":
         return x.max_dims(axes)
-    return module.adaptive_avg_pool2d(x, [1, 1]) if x.type.rank == 4 else x.mean_dims(axes)
+    if x.type.rank == 4 and x.type.dtype not in HALVES:  # the pool would add up in 16 bits
+        return module.adaptive_avg_pool2d(x, [1, 1])
+    return x.mean_dims(axes)
 
 
 lower("AveragePool", "LpPool", "GlobalLpPool")(in_single_precision)  # sums overflow

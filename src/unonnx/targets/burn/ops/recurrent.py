@@ -11,8 +11,9 @@ from unonnx.ir.signatures import RECURRENT
 from unonnx.ir.tensor import Array
 from unonnx.ir.types import DType
 from unonnx.structure.tree import Stored
+from unonnx.targets.burn.empties import may_be_empty
 from unonnx.targets.burn.layers import configured
-from unonnx.targets.burn.syntax import generic, option, option_of, spell
+from unonnx.targets.burn.syntax import generic, ops, option, option_of, ref, spell
 
 _GATES = {"LSTM": ("input", "output", "forget", "cell"), "GRU": ("update", "reset", "new")}  # ONNX's order
 
@@ -69,6 +70,8 @@ def recurrent(
         start = name("LstmState").new(*states) if states else None
         y, state = c.unpack(layer.forward(x, option(start)), [c.node.output, "state"])
         finals = c.unpack(state.unpack(), ["cell", "hidden"])[::-1]
+        if is_one_way and may_be_empty(c, [x.type.dims[0 if batch_first else 1]]):
+            return [y, *(generic(ops.unsqueeze, 3, "_", "_")(final, ref([0])) for final in finals)]
         return [y, *(generic(final.unsqueeze, 3)() if is_one_way else final for final in finals)]
     start = option(states[0] if states else None)
     if not is_one_way:

@@ -14,13 +14,13 @@ from unonnx.ir.graph import Node, Value
 from unonnx.ir.types import DType, SequenceType, TensorType
 from unonnx.passes.builder import Builder, Replacement
 from unonnx.targets.burn import syntax as rust
+from unonnx.targets.burn.empties import may_be_empty
 from unonnx.targets.burn.ops.operands import (
     HALVES,
     computed_as,
     constants,
     dim_of,
     length_of,
-    may_be_empty,
     refuse_types,
     squeezed,
 )
@@ -65,6 +65,8 @@ def reduce(c: Context, x: Tensor, axes: Value | None, *, keepdims: int, noop_wit
     along: HostList = c.host_list(axes) if axes is not None and length_of(axes) else []
     if along == [] and not noop_with_empty_axes:
         along = list(range(x.type.rank))
+    if known := constants(along):  # an axis may be named twice
+        along = list({dim_of(x, axis): axis for axis in known}.values())
     if isinstance(along, Expr):
         along = c.let(along, "axes", kind="host", type=SequenceType(TensorType(DType.INT64, ())))
     if along != []:

@@ -9,6 +9,7 @@ from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Value
 from unonnx.ir.types import DType, OptionalType, SequenceType, TensorType
 from unonnx.targets.burn.language import is_untyped
+from unonnx.targets.burn.ops.operands import stacked
 from unonnx.targets.burn.syntax import (
     from_items,
     generic,
@@ -72,8 +73,8 @@ def erase(c: Context, items: Tensor, position: Scalar | None) -> Expr:
 
 @spell("ConcatFromSequence")
 def join(c: Context, items: Tensor, *, axis: int, new_axis: int) -> Expr:
-    rank = _element(items).rank
-    return (generic(name("Tensor").stack, rank + 1) if new_axis and rank else name("Tensor").cat)(items, axis)
+    item = _element(items)
+    return stacked(items, item, axis) if new_axis else name("Tensor").cat(items, axis)
 
 
 @spell("SplitToSequence")

@@ -14,13 +14,13 @@ from unonnx.ir import dims
 from unonnx.ir.graph import Value
 from unonnx.passes import facts
 from unonnx.targets.burn import syntax as rust
+from unonnx.targets.burn.empties import may_be_empty
 from unonnx.targets.burn.ops.operands import (
     BOOLS,
     bools_as_integers,
     constants,
     dim_of,
     length_of,
-    may_be_empty,
     refuse_types,
 )
 from unonnx.targets.burn.syntax import generic, lower, ops, ref, span, spell, usize
