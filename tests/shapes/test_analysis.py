@@ -171,3 +171,34 @@ def test_the_table(tmp_path):
     output = CliRunner().invoke(cli, ["shapes", str(tmp_path / "m.onnx"), "--dim", "n=1"]).output
     for part in ("float32[1, a]", "1 of 2 values resolved", "NonZero", "a size depends on data"):
         assert part in output
+
+
+def test_a_declared_number_that_no_size_gives_is_a_conflict():
+    with pytest.raises(ShapeError, match=r"declared as float32\[3\], but inferred as float32\[2\*n\]"):
+        infer_shapes(parse("g (float[n] x) => (float[3] y) { y = Concat<axis=0>(x, x) }"), policy="strict")
+
+
+def test_a_default_with_named_dims_is_an_input():
+    model = model_of("float[n,4] x, float[4,r] w", "v = Identity(w) y = MatMul(x, v)", w=floats(4, 0))
+    assert shapes_of(model)["y"] == ["n", "r"]
+    assert run_ort(model, {"x": floats(2, 4), "w": floats(4, 3)})[0].shape == (2, 3)
+    assert shapes_of(model_of("float[n] x, int64[2] s", "y = Reshape(x, s)", s=[1, -1]))["y"] == [1, "n"]
+
+
+def test_an_inputs_dim_is_never_negative():
+    model = model_of("float[m] x", "y = Concat<axis=0>(x, x)")
+    dim = model.graph.input[0].type.tensor_type.shape.dim[0]
+    dim.dim_param = "h - 2"
+    with pytest.raises(UnonnxError, match="'h - 2' in input 'x' is no valid size"):
+        infer_shapes(model, dims={"h": 1})
+    with pytest.raises(UnonnxError, match="must be a whole number"):
+        infer_shapes(model, dims={"h": True})
+    dim.dim_param = "-2"
+    assert shapes_of(model)["x"] == ["-2"]
+
+
+def test_an_own_rule_may_give_onnxs_number_for_a_dtype(monkeypatch):
+    monkeypatch.setitem(registry._rules, "com.microsoft.Odd", {})
+    rule("Odd", domain="com.microsoft")(lambda ctx: ctx.set([3], onnx.TensorProto.INT64))
+    report = analyze(model_of("float[n] x", "u = com.microsoft.Odd(x) y = Abs(u)")).report
+    assert report.outputs == {"y": "int64[3]"}

@@ -259,3 +259,22 @@ def test_zip_map_gives_a_sequence_of_maps():
     proto = model("float[n,2] x", 'y = ai.onnx.ml.ZipMap<classlabels_strings=["a","b"]>(x)')
     map_type = infos(infer_shapes(proto).graph)["y"].type.sequence_type.elem_type.map_type
     assert (map_type.key_type, map_type.value_type.tensor_type.elem_type) == (8, 1)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "want"),
+    [
+        ("float[4,6] x, int64[] s, int64[] e", "y = Slice(x, s, e)", ["unk0", "unk1"]),
+        ("float[1,3] x, int64[3] axes", "y = Squeeze(x, axes)", None),
+        # ONNX Runtime and the specification give different sizes for these.
+        (
+            "float[1,1,7] x",
+            'y = MaxPool<kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER">(x)',
+            [1, 1, "unk0"],
+        ),
+        ("float[1,1,1] x", "y = MaxPool<kernel_shape=[2], strides=[2]>(x)", [1, 1, "unk0"]),
+        ("float[3,2] x", "s = SplitToSequence<keepdims=0>(x, i1) y = SequenceAt(s, i0)", None),
+    ],
+)
+def test_no_guess(inputs, body, want):
+    assert shapes_of(model(inputs, body))["y"] == want

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,12 +15,13 @@ from numpy.typing import ArrayLike
 from onnx import ModelProto, NodeProto, TypeProto, defs, helper, numpy_helper
 
 from unonnx.errors import ShapeError, UnonnxError
-from unonnx.ir.dims import symbol
+from unonnx.ir.dims import symbol, symbols
 from unonnx.ir.garbage import without_collection
 from unonnx.ir.types import TensorType
-from unonnx.reader import ModelSource, Source, load_proto, read_proto
+from unonnx.reader import ModelSource, Reading, Source, load_proto, read_proto
 from unonnx.reader.types import read_type
 from unonnx.shapes import annotate
+from unonnx.shapes.lattice import ANY, dims_of
 from unonnx.shapes.merge import MergingInference
 from unonnx.shapes.report import Conflict, Report, Settled
 
@@ -110,6 +111,8 @@ def analyze_in_place(source: Source, policy: str, dims: Mapping[str, int], check
         raise UnonnxError(f"policy must be 'permissive' or 'strict', not {policy!r}")
     reading = read_proto(source, check_weights=check_weights, scopes=False)
     declared = {info.name: info.type for info in source.outline.graph.input}
+    if source.outline.ir_version >= 4:
+        _open_defaults(reading, declared)
     for value in reading.model.graph.inputs:
         if not isinstance(value.type, TensorType):  # a dim with no name may differ from item to item
             value.type = read_type(declared[value.name], value.name, lambda name, _: symbol(name))
@@ -123,6 +126,19 @@ def analyze_in_place(source: Source, policy: str, dims: Mapping[str, int], check
     if policy == "strict" and inference.failed_branches:
         raise next(iter(inference.failed_branches.values()))
     return Analysis(source, settled)
+
+
+def _open_defaults(reading: Reading, inputs: Iterable[str]) -> None:
+    """An initializer that is also an input with named dims is only a default, as for a LoRA adapter."""
+    values = reading.definitions[-1][1]
+    for value in map(values.__getitem__, inputs):
+        type_, data = value.declared, value.data
+        dims = () if type_ is None else dims_of(type_)
+        if type_ is not None and ANY not in dims and any(map(symbols, dims)):
+            # The reader makes an Identity of a constant a second constant.
+            for alias in [value] if data is None else [v for v in values.values() if v.data is data]:
+                alias.type, alias.data, alias.declared = type_, None, None
+                reading.model.graph.inputs.append(alias)
 
 
 def _summary(conflicts: list[Conflict]) -> str:

@@ -300,7 +300,8 @@ class Context:
             if isinstance(dim, int) and not 0 <= dim < 2**63:
                 found = f"an output of {_listed(dims or ())}"
                 self.fail(0, "a shape that gives an output of valid sizes", found)
-        dtype = dtype or value.dtype
+        if not dtype or type(dtype) is not DType:  # a user's rule may give onnx's number for it
+            dtype = DType(dtype) if dtype else value.dtype
         value.type = TensorType(dtype, dims)
         if elements is not None and has_elements(dtype) and is_small(dims):
             flat = elements.ravel().tolist() if hasattr(elements, "ravel") else elements

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from unonnx.ir.dims import Dim, provably_different, provably_equal, symbol, symbols
+from unonnx.ir.dims import Dim, provably_equal, symbol, symbols
 from unonnx.ir.types import UNKNOWN, DType, MapType, OptionalType, SequenceType, Shape, TensorType, Type
+from unonnx.shapes.facts import Facts
 
 # A size with no name, which equals nothing, not even itself. It stays inside containers, whose
 # items may differ. In the type of a tensor it is replaced by a fresh symbol.
@@ -89,7 +90,11 @@ def contradicts(first: Type, second: Type) -> bool:
         return True
     if a.shape is not None and b.shape is not None and len(a.shape) != len(b.shape):
         return True
-    return any(ANY not in pair and provably_different(*pair) for pair in paired_dims(a, b))
+    return any(ANY not in pair and _never_equal(*pair) for pair in paired_dims(a, b))
+
+
+def _never_equal(a: Dim, b: Dim) -> bool:
+    return a != b and Facts().equal(a, b) is False  # which also tells `2*n` from 3
 
 
 def paired_dims(a: Type, b: Type) -> list[tuple[Dim, Dim]]:

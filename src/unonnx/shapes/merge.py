@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count, filterfalse
 
 from unonnx.errors import UnonnxError
@@ -44,12 +45,24 @@ class MergingInference(Inference):
             if name not in self._names and name not in texts:
                 known = ", ".join(map(repr, self._names)) or "none"
                 raise UnonnxError(f"no input has a dim named {name!r} (their dims: {known})")
-            if not isinstance(size, int) or not 0 <= size < 2**63:
+            if not isinstance(size, int) or isinstance(size, bool) or not 0 <= size < 2**63:
                 raise UnonnxError(f"dim {name!r} must be a whole number, 0 or more, and is given as {size!r}")
         for value in inputs:
-            value.type = map_dims(value.type, self._parse)
+            value.type = map_dims(value.type, partial(self._input_dim, value))
         self.input_symbols = set(self._names)
         self.model.symbols |= self.input_symbols
+
+    def _input_dim(self, value: Value, dim: Dim) -> Dim:
+        parsed = self._parse(dim)
+        if parsed != ANY or dim == ANY:
+            return parsed
+        if symbols(parse_dim(str(dim), self._names)):
+            raise UnonnxError(
+                f"with the dims as given, {str(dim)!r} in input {value.name!r} is no valid size"
+            )
+        self._names[str(dim)] = None  # such as "-2", which can only be meant as a name
+        self._parsed[dim] = dim
+        return dim
 
     def _parse(self, dim: Dim) -> Dim:
         """The reader keeps each `dim_param` as one symbol."""

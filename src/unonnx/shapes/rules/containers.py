@@ -6,11 +6,12 @@ from functools import reduce
 
 from unonnx.ir.dims import Dim
 from unonnx.ir.graph import Value
-from unonnx.ir.types import UNKNOWN, DType, OptionalType, SequenceType, TensorType, Type
+from unonnx.ir.types import UNKNOWN, DType, OptionalType, SequenceType, Shape, TensorType, Type
 from unonnx.shapes.context import CannotTell, Context
 from unonnx.shapes.elements import elements_of
 from unonnx.shapes.lattice import ANY, forget, innermost, join, present
 from unonnx.shapes.registry import rule
+from unonnx.shapes.rules.checks import flag
 
 _MOST_ITEMS = 256
 
@@ -57,6 +58,8 @@ def _parts(sequence: Value) -> list[Type] | None:
     data, split = node.operands[0], node.input(1)
     sizes = None if split is None else elements_of(split)
     if split is None or sizes is None or None in sizes or data.shape is None:
+        return None
+    if innermost(sequence.type).shape is None:
         return None
     axis = node.attribute("axis") % len(data.shape)
     lengths = [size for size in sizes if size is not None]
@@ -126,6 +129,8 @@ def split_to_sequence(ctx: Context) -> None:
     shape = ctx.shape(0, min_rank=1)
     axis = ctx.axis(ctx.attribute("axis"), len(shape))
     total, split = shape[axis], ctx.known_shape(1)
+    if ctx.has(1) and not split and not ctx.attribute("keepdims") and not ctx.inference.for_compiler:
+        return  # ONNX Runtime drops the axis for a scalar split, and the specification keeps it
     part: list[Dim] = [ANY]
     length: Dim | None = None
     if not ctx.has(1):
@@ -148,17 +153,29 @@ def concat_from_sequence(ctx: Context) -> None:
     sequence = _sequence(ctx)
     item = innermost(sequence)
     ctx.set_dtype(item.dtype)
+    items = [innermost(each).shape for each in _items(ctx.value(0)) or ()]
+    count, stacks = sequence.length, flag(ctx, "new_axis")
+    _check_items(ctx, [dims for dims in items if dims is not None], stacks)
     if item.shape is None:
         raise CannotTell
-    shape, count, stacks = list(item.shape), sequence.length, ctx.attribute("new_axis")
+    shape = list(item.shape)
     axis = ctx.axis(ctx.attribute("axis"), len(shape) + bool(stacks))
     if stacks:
         shape.insert(axis, ANY if count is None else count)
-    elif items := _items(ctx.value(0)):
-        shape[axis] = sum(innermost(each).dims[axis] for each in items)
+    elif items and None not in items:
+        shape[axis] = sum(dims[axis] for dims in items if dims)
     else:
         shape[axis] = ANY if count is None or shape[axis] == ANY else shape[axis] * count
     ctx.set(shape)
+
+
+def _check_items(ctx: Context, shapes: list[Shape], stacks: bool) -> None:
+    for shape in shapes[1:]:
+        ctx.same(0, len(shape), len(shapes[0]), "items of rank")
+        joined = None if stacks else ctx.axis(ctx.attribute("axis"), len(shape))
+        for axis, (found, first) in enumerate(zip(shape, shapes[0], strict=True)):
+            if axis != joined:
+                ctx.same(0, found, first, f"items whose axis {axis} has size")
 
 
 @rule("Optional")

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from unonnx.ir.dims import product
 from unonnx.ir.types import DType, Shape
 from unonnx.shapes.context import Context, describe
+from unonnx.shapes.elements import static_size
 from unonnx.shapes.registry import rule
 from unonnx.shapes.rules.attention import MICROSOFT
+from unonnx.shapes.rules.checks import expect_any, expect_at_most
 from unonnx.shapes.rules.convolution import convolved, pooled
 from unonnx.shapes.rules.linear import gemm_shape, matrix_product
 
@@ -28,7 +31,8 @@ def skip_layer_normalization(ctx: Context) -> None:
     for output, dtype in enumerate((ctx.dtype(0), DType.FLOAT32, DType.FLOAT32, ctx.dtype(0))):
         ctx.set_dtype(dtype, output)
     shape = ctx.shape(0, min_rank=2)
-    ctx.expect_broadcast("skip", shape)
+    if ctx.known_shape("skip", min_rank=2) != shape:
+        ctx.expect_broadcast("skip", shape)
     for name in ("gamma", "beta", "bias"):
         ctx.expect(name, shape[-1:])
     for output in range(4):
@@ -64,7 +68,10 @@ def _fused_operand(ctx: Context, position: int, side: str) -> Shape:
 @rule("FusedMatMul", domain=MICROSOFT)
 def fused_matmul(ctx: Context) -> None:
     ctx.set_dtype(ctx.dtype(0) or ctx.dtype(1))
-    ctx.set(matrix_product(ctx, _fused_operand(ctx, 0, "A"), _fused_operand(ctx, 1, "B")))
+    a, b = _fused_operand(ctx, 0, "A"), _fused_operand(ctx, 1, "B")
+    if ctx.attribute("transBatchA") or ctx.attribute("transBatchB"):
+        ctx.known_shape(1, len(a))
+    ctx.set(matrix_product(ctx, a, b))
 
 
 @rule("FusedGemm", domain=MICROSOFT)
@@ -155,6 +162,12 @@ def tokenizer(ctx: Context) -> None:
 def matmul_n_bits(ctx: Context) -> None:
     ctx.set_dtype(ctx.dtype(0))
     ctx.expect("bias", [ctx.count("N")])
+    if ctx.has("block_size") and not ctx.attribute("weight_prepacked"):
+        block = ctx.count("block_size")
+        blocks = ctx.count("N") * -(-ctx.count("K") // block)
+        for name, count in (("B", blocks * -(-block * ctx.count("bits") // 8)), ("scales", blocks)):
+            if found := static_size(ctx.known_shape(name)):  # empty weights stand for no projection
+                ctx.same(name, found, count, "a number of elements of")
     shape = ctx.shape(0, min_rank=1)
     ctx.same(0, shape[-1], ctx.count("K"), "a last dim of K =")
     ctx.set((*shape[:-1], ctx.count("N")))
@@ -164,10 +177,14 @@ def matmul_n_bits(ctx: Context) -> None:
 def gather_block_quantized(ctx: Context) -> None:
     ctx.set_dtype(ctx.dtype("scales"))
     data = list(ctx.shape(0, min_rank=1))
-    axis, _ = (ctx.axis(ctx.attribute(name), len(data)) for name in ("gather_axis", "quantize_axis"))
-    ctx.known_shape("scales", len(data))
+    axis, blocked = (ctx.axis(ctx.attribute(name), len(data)) for name in ("gather_axis", "quantize_axis"))
+    scales = ctx.known_shape("scales", len(data))
+    ctx.known_shape("zero_points", len(data))
     if ctx.dtype(0) in (DType.UINT8, DType.UNKNOWN):  # each byte holds several values
         data[-1] = data[-1] * (8 // ctx.count("bits")) if ctx.dtype(0) else ctx.unknown()
+    if scales is not None and ctx.dtype(0).is_integer:  # those of floats may broadcast
+        block = ctx.count("block_size")
+        ctx.expect("scales", (*data[:blocked], (data[blocked] + block - 1) // block, *data[blocked + 1 :]))
     ctx.set((*data[:axis], *ctx.shape(1), *data[axis + 1 :]))
 
 
@@ -180,4 +197,13 @@ def mixture_of_experts(ctx: Context) -> None:
     shape = ctx.shape(0)
     if len(shape) not in (2, 3):
         ctx.fail(0, "rank 2 or 3", describe(shape))
+    ctx.expect("router_probs", [product(shape[:-1]), None])
+    if experts is not None:
+        expect_at_most(ctx, "k", ctx.count("k"), experts, "a number of experts")
+    for layer, width in (("fc1", None), ("fc2", shape[-1]), ("fc3", None)):
+        ctx.expect(f"{layer}_experts_bias", [experts, width])
+        expect_any(ctx, f"{layer}_scales", [experts, width], [experts, None, None])
+    if not ctx.node.op.endswith("QMoE"):  # older files have the weights' last axes exchanged
+        for name in ("fc1_experts_weights", "fc2_experts_weights", "fc3_experts_weights"):
+            expect_any(ctx, name, [None, None, shape[-1]], [None, shape[-1], None])
     ctx.set(shape)

@@ -47,9 +47,10 @@ def if_(ctx: Context) -> None:
 
 
 def _set_either(ctx: Context, position: int, a: Value, b: Value, local: frozenset[str]) -> None:
-    if a.dtype and b.dtype and a.dtype != b.dtype:
+    if a.type != b.type and contradicts(outline(a.type), outline(b.type)):
+        expected, found = (value.dtype or outline(value.type) for value in (a, b))
         raise ShapeError(
-            f"{ctx.node}: output {position}: expected {a.dtype} from both branches, found {b.dtype}"
+            f"{ctx.node}: output {position}: expected {expected} from both branches, found {found}"
         )
     joined = join(forget(ctx.type_of(a), local), forget(ctx.type_of(b), local))
     if not isinstance(joined, TensorType) or joined.shape is None:
@@ -185,6 +186,9 @@ def sequence_map(ctx: Context) -> None:
     if not isinstance(types[0], SequenceType) and types[0] != UNKNOWN:
         ctx.fail(0, "a sequence", types[0])
     length = types[0].length if isinstance(types[0], SequenceType) else None
+    for position, type_ in enumerate(types):
+        if length is not None and isinstance(type_, SequenceType) and type_.length is not None:
+            ctx.same(position, type_.length, length, "a sequence of length")
     items = [type_.element if isinstance(type_, SequenceType) else type_ for type_ in types]
     _, results = _iterate(ctx, body, (), [], items, runs=length != 0)
     for position, result in enumerate(results):

@@ -8,6 +8,7 @@ from unonnx.ir.dims import Dim, minimum, product
 from unonnx.ir.types import Shape
 from unonnx.shapes.context import CannotTell, Context
 from unonnx.shapes.registry import rule
+from unonnx.shapes.rules.checks import expect_any, flag
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,7 @@ class _Window:
     before: int
     after: int
     same: bool  # padded so that only the stride changes the size
+    dilated: bool
 
     def steps(self, size: Dim, *, ceil: bool = False) -> Dim:
         if self.same:
@@ -28,6 +30,13 @@ class _Window:
             # The last window may hang over the end, but it starts inside the input or its left pad.
             room = minimum(room + self.stride - 1, size + self.before - 1)
         return room // self.stride + 1
+
+    def is_disputed(self, steps: Dim) -> bool:
+        """Whether ONNX Runtime may pool in other steps than the specification.
+
+        It pads SAME as if there were no dilation, and takes one step where the window does not fit.
+        """
+        return self.dilated if self.same else steps == 0 and self.stride > 1
 
 
 def _per_axis(ctx: Context, name: str, count: int, default: int) -> tuple[int, ...]:
@@ -46,8 +55,8 @@ def _windows(ctx: Context, kernel: Shape) -> list[_Window]:
     strides, dilations = _per_axis(ctx, "strides", count, 1), _per_axis(ctx, "dilations", count, 1)
     pads = _per_axis(ctx, "pads", 2 * count, 0) if mode == "NOTSET" else (0,) * 2 * count
     return [
-        _Window((kernel[i] - 1) * dilations[i] + 1, strides[i], pads[i], pads[count + i], "SAME" in mode)
-        for i in range(count)
+        _Window((size - 1) * gap + 1, strides[i], pads[i], pads[count + i], "SAME" in mode, gap > 1)
+        for i, (size, gap) in enumerate(zip(kernel, dilations, strict=True))
     ]
 
 
@@ -75,16 +84,26 @@ def convolved(ctx: Context, weight: int, bias: int | None) -> Shape:
     return (image[0], filters[0], *(w.steps(size) for w, size in zip(windows, image[2:], strict=True)))
 
 
-@rule("Conv", "ConvInteger", "QLinearConv", "DeformConv")
+@rule("Conv")
 def conv(ctx: Context) -> None:
-    weight, bias = {"ConvInteger": (1, None), "QLinearConv": (3, 8), "DeformConv": (1, 3)}.get(
-        ctx.node.op, (1, 2)
-    )
-    shape = convolved(ctx, weight, bias)
-    if ctx.node.op == "DeformConv":
-        taps = product(ctx.shape(1, len(shape))[2:]) * ctx.count("offset_group")
-        ctx.expect("offset", (shape[0], taps * (len(shape) - 2), *shape[2:]))
-        ctx.expect("mask", (shape[0], taps, *shape[2:]))
+    ctx.set(convolved(ctx, 1, 2))
+
+
+@rule("ConvInteger", "QLinearConv")
+def quantized_conv(ctx: Context) -> None:
+    ctx.expect_scalar("x_scale", "x_zero_point", "y_scale", "y_zero_point")
+    shape = convolved(ctx, 3, 8) if ctx.node.op == "QLinearConv" else convolved(ctx, 1, None)
+    for name in ("w_scale", "w_zero_point"):
+        expect_any(ctx, name, [], [1], [shape[1]])
+    ctx.set(shape)
+
+
+@rule("DeformConv")
+def deform_conv(ctx: Context) -> None:
+    shape = convolved(ctx, 1, 3)
+    taps = product(ctx.shape(1, len(shape))[2:]) * ctx.count("offset_group")
+    ctx.expect("offset", (shape[0], taps * (len(shape) - 2), *shape[2:]))
+    ctx.expect("mask", (shape[0], taps, *shape[2:]))
     ctx.set(shape)
 
 
@@ -93,13 +112,14 @@ def conv_transpose(ctx: Context) -> None:
     image, filters = _image_and_weight(ctx, 1)
     ctx.same(0, image[1], filters[0], "channels:")
     channels, count = filters[1] * ctx.count("group"), len(image) - 2
+    ctx.divide(0, image[1], ctx.count("group"), "channels")
     ctx.expect(2, [channels])
-    space = ctx.attribute("output_shape")
+    space, windows = ctx.attribute("output_shape"), _windows(ctx, filters[2:])
     if space and len(space) not in (count, count + 2):
         ctx.fail("output_shape", f"{count} values", list(space))
     if not space:
         extras, space = _per_axis(ctx, "output_padding", count, 0), []
-        for w, size, extra in zip(_windows(ctx, filters[2:]), image[2:], extras, strict=True):
+        for w, size, extra in zip(windows, image[2:], extras, strict=True):
             full = (size - 1) * w.stride + w.span + extra - w.before - w.after
             space.append(ctx.facts.minimum(size * w.stride, full) if w.same else full)
     ctx.set([image[0], channels, *space[-count:]])
@@ -107,8 +127,13 @@ def conv_transpose(ctx: Context) -> None:
 
 def pooled(ctx: Context, image: Shape) -> Shape:
     windows = _windows(ctx, _per_axis(ctx, "kernel_shape", len(image) - 2, 1))
-    ceil = bool(ctx.attribute("ceil_mode"))
-    return (*image[:2], *(w.steps(size, ceil=ceil) for w, size in zip(windows, image[2:], strict=True)))
+    ceil = flag(ctx, "ceil_mode")
+    sizes = [w.steps(size, ceil=ceil) for w, size in zip(windows, image[2:], strict=True)]
+    if not ctx.inference.for_compiler:
+        sizes = [
+            ctx.unknown() if w.is_disputed(size) else size for w, size in zip(windows, sizes, strict=True)
+        ]
+    return (*image[:2], *sizes)
 
 
 @rule("MaxPool", "AveragePool", "LpPool")
@@ -126,11 +151,14 @@ def global_pool(ctx: Context) -> None:
 
 @rule("MaxUnpool")
 def max_unpool(ctx: Context) -> None:
-    kernel = ctx.attribute("kernel_shape")
+    kernel = _per_axis(ctx, "kernel_shape", len(ctx.attribute("kernel_shape")), 1)
     image = ctx.shape(0, len(kernel) + 2)
     ctx.expect(1, image)
     if ctx.has(2):
-        ctx.set([ctx.as_size(2, size, index) for index, size in enumerate(ctx.vector(2, len(image)))])
+        sizes = [ctx.as_size(2, size, index) for index, size in enumerate(ctx.vector(2, len(image)))]
+        for axis, what in enumerate(("a batch of", "channels:")):
+            ctx.same(2, sizes[axis], image[axis], what)
+        ctx.set(sizes)
     else:
         pairs = zip(_windows(ctx, kernel), image[2:], strict=True)
         ctx.set([*image[:2], *((size - 1) * w.stride + w.span - w.before - w.after for w, size in pairs)])

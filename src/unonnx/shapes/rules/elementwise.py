@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import reduce
 
@@ -109,7 +110,12 @@ def unary(ctx: Context) -> None:
 def broadcasting(ctx: Context) -> None:
     node = ctx.node
     if node.attributes.get("broadcast"):  # before opset 7, the second operand fits into the first
-        ctx.set(ctx.shape(0))
+        whole, part = ctx.shape(0), ctx.known_shape(1) or ()
+        axis = ctx.attribute("axis")
+        ctx.expect_broadcast(
+            1, whole if axis is None or not whole else whole[: axis % len(whole) + len(part)]
+        )
+        ctx.set(whole)
         return
     shape = ctx.shape(0)
     for position in range(1, len(node.inputs)):
@@ -188,7 +194,15 @@ def cast(ctx: Context) -> None:
 
 @rule("BitCast")
 def bit_cast(ctx: Context) -> None:
-    ctx.set(ctx.known_shape(0), ctx.dtype_attribute("to"))
+    source, target = ctx.dtype(0), ctx.dtype_attribute("to")
+    if source and target and _width(source) != _width(target):
+        ctx.fail(0, f"a dtype of {_width(target)} bits like {target}", source)
+    ctx.set(ctx.known_shape(0), target)
+
+
+def _width(dtype: DType) -> int:
+    """The first number in its name. A bool takes a byte."""
+    return int(number[0]) if (number := re.search(r"\d+", dtype.name)) else 8
 
 
 @rule("Identity")

@@ -35,6 +35,8 @@ def _from_sizes(ctx: Context, old: list[Dim]) -> list[Dim | None]:
     policy = ctx.attribute("keep_aspect_ratio_policy", "stretch")
     if policy == "stretch":
         return list(sizes)
+    if policy not in ("not_larger", "not_smaller"):
+        ctx.fail("keep_aspect_ratio_policy", "stretch, not_larger or not_smaller", repr(policy))
     pairs = [
         (a, b) for a, b in zip(sizes, old, strict=True) if isinstance(a, int) and isinstance(b, int) and b
     ]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from unonnx.ir.dims import Dim, maximum, minimum, product, provably_le
+from unonnx.ir.dims import Dim, maximum, minimum, product, provably_different, provably_le
 from unonnx.ir.types import DType, Shape
 from unonnx.shapes.context import Context
 from unonnx.shapes.elements import elements_of, is_small
 from unonnx.shapes.facts import Facts
 from unonnx.shapes.registry import rule
+from unonnx.shapes.rules.checks import expect_at_most
 
 _ENDLESS = 2**31 - 1  # exporters write this, or anything larger, for "to the end"
 
@@ -18,11 +19,9 @@ _ENDLESS = 2**31 - 1  # exporters write this, or anything larger, for "to the en
 def slice_(ctx: Context) -> None:
     shape = list(ctx.shape(0))
     lengths = [known[0] for key in ("starts", "ends", "axes") if (known := ctx.known_shape(key, 1))]
-    count = (
-        len(ctx.attribute("starts", ()))
-        if not lengths
-        else next((n for n in lengths if isinstance(n, int)), None)
-    )
+    count = next((n for n in lengths if isinstance(n, int)), None)
+    if ctx.node.version < 10:
+        count = len(ctx.attribute("starts"))
     given = ctx.ints("axes") if ctx.has("axes") else None if count is None else range(count)
     if given is None:
         ctx.set(ctx.unknowns(len(shape)))
@@ -109,7 +108,10 @@ def _rank_of_any(ctx: Context, *positions: int) -> int | None:
 @rule("GatherElements")
 def gather_elements(ctx: Context) -> None:
     shape = ctx.shape(1, _rank_of_any(ctx, 0, 1))
-    ctx.axis(ctx.attribute("axis"), len(shape))
+    axis = ctx.axis(ctx.attribute("axis"), len(shape))
+    for other, size in enumerate(ctx.known_shape(0) or ()):
+        if other != axis:
+            expect_at_most(ctx, 1, shape[other], size, f"a size on axis {other}")
     ctx.set(shape)
 
 
@@ -119,6 +121,9 @@ def gather_nd(ctx: Context) -> None:
     data, indices, batch = ctx.shape(0, min_rank=1), ctx.shape(1), ctx.attribute("batch_dims", 0)
     if not 0 <= batch < min(len(data), len(indices)):
         ctx.fail("batch_dims", f"a number below the ranks {len(data)} and {len(indices)}", batch)
+    for axis, size in enumerate(data[:batch]):
+        if provably_different(size, 1):  # ONNX Runtime lets a batch of one serve for all
+            ctx.same(1, indices[axis], size, f"batch axis {axis} to have size")
     if isinstance(depth := indices[-1], int):
         if depth > len(data) - batch:
             ctx.fail(1, f"a last dim of at most {len(data) - batch}", depth)

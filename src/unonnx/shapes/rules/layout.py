@@ -11,6 +11,7 @@ from unonnx.ir.types import Shape
 from unonnx.shapes.context import CannotTell, Context, describe
 from unonnx.shapes.elements import Element, as_array, elements_of, has_elements, is_small, numbers
 from unonnx.shapes.registry import rule
+from unonnx.shapes.rules.checks import given_axes
 
 
 def _reshaped(ctx: Context, shape: Sequence[Dim]) -> None:
@@ -86,9 +87,10 @@ def flatten(ctx: Context) -> None:
 @rule("Squeeze")
 def squeeze(ctx: Context) -> None:
     shape = ctx.shape(0)
-    given = ctx.ints("axes") if ctx.has("axes") else ()
+    given = given_axes(ctx)
     if given is None:
-        ctx.set(ctx.unknowns(len(shape) - len(ctx.elements("axes"))))
+        if (count := len(ctx.elements("axes"))) <= len(shape):
+            ctx.set(ctx.unknowns(len(shape) - count))
         return
     if not given:
         is_one = [ctx.facts.equal(dim, 1) for dim in shape]

@@ -9,6 +9,7 @@ from unonnx.ir.dims import Dim
 from unonnx.ir.types import Shape
 from unonnx.shapes.context import Context
 from unonnx.shapes.registry import rule
+from unonnx.shapes.rules.checks import expect_any
 
 _EINSUM_TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
@@ -18,11 +19,28 @@ def matrix_product(ctx: Context, a: Shape, b: Shape, b_position: int = 1) -> Sha
     return (*ctx.broadcast(a[:-2], b[:-2], b_position), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 
-@rule("MatMul", "MatMulInteger", "QLinearMatMul")
+@rule("MatMul")
 def matmul(ctx: Context) -> None:
+    ctx.known_shape(1, min_rank=1)
+    ctx.set(matrix_product(ctx, ctx.shape(0, min_rank=1), ctx.shape(1)))
+
+
+@rule("MatMulInteger", "QLinearMatMul")
+def quantized_matmul(ctx: Context) -> None:
+    """Scales and zero points are for the whole tensor, for each row of A or for each column of B."""
     second = 3 if ctx.node.op == "QLinearMatMul" else 1
     ctx.known_shape(second, min_rank=1)
-    ctx.set(matrix_product(ctx, ctx.shape(0, min_rank=1), ctx.shape(second), second))
+    a, b = ctx.shape(0, min_rank=1), ctx.shape(second)
+    shape = matrix_product(ctx, a, b, second)
+    for position, value in enumerate(ctx.node.inputs):
+        if position not in (0, second) and value is not None and value.shape:
+            side = ctx.node.signature.inputs[position][0]
+            whole = a if side == "a" else b if side == "b" else shape
+            if side == "b" or len(value.shape) > 1:
+                ctx.expect_broadcast(position, whole)
+            else:
+                expect_any(ctx, position, [1], whole[-2:-1], whole[-1:] if side == "y" else [1])
+    ctx.set(shape)
 
 
 def gemm_shape(ctx: Context, second: int, bias: int, rank: int | None = 2) -> Shape:
@@ -97,7 +115,9 @@ def einsum(ctx: Context) -> None:
         shape = ctx.shape(position, None if ellipsis else labelled, min_rank=labelled)
         middle = slice(len(before), len(shape) - len(after))
         batch = ctx.broadcast(batch, shape[middle], position)
+        own: dict[str, Dim] = {}  # a diagonal does not broadcast
         for label, dim in zip(before + after, shape[: middle.start] + shape[middle.stop :], strict=True):
+            ctx.same(position, dim, own.setdefault(label, dim), f"each axis {label!r} to have size")
             (sizes[label],) = ctx.broadcast((sizes.get(label, 1),), (dim,), position)
     before, ellipsis, after = _einsum_term(ctx, right)
     if not sizes.keys() >= set(before + after) or len(set(before + after)) < len(before + after):

@@ -7,6 +7,7 @@ from unonnx.ir.tensor import Data
 from unonnx.ir.types import UNKNOWN, DType, MapType, SequenceType, TensorType
 from unonnx.shapes.context import Context, describe
 from unonnx.shapes.registry import rule
+from unonnx.shapes.rules.checks import expect_at_most
 
 _DOMAIN = "ai.onnx.ml"
 
@@ -18,6 +19,22 @@ def _table(ctx: Context) -> tuple[Dim, Dim]:
         ctx.fail(0, "rank 1 or 2", describe(shape))
     samples, features = (1, *(shape or ctx.unknowns(2)))[-2:]
     return samples, features
+
+
+def _check_features(ctx: Context, features: Dim) -> None:
+    """The input has the features that the model's parameters are for."""
+    if used := ctx.attribute("nodes_featureids"):
+        modes = ctx.attribute("nodes_modes")  # a tensor in TreeEnsemble, whose leaves are no nodes
+        if isinstance(modes, tuple):
+            used = [feature for feature, mode in zip(used, modes, strict=False) if mode != "LEAF"]
+        if ctx.facts.le(features, last := max(used, default=-1)):
+            ctx.fail(0, f"{last + 1} features or more", features)
+    elif vectors := sum(ctx.attribute("vectors_per_class", ())) or ctx.attribute("n_supports"):
+        ctx.same(0, features, len(ctx.attribute("support_vectors", ())) // vectors, "a number of features of")
+    elif rows := len(ctx.attribute("intercepts", ())) or ctx.node.op.endswith("SVMRegressor"):
+        expect_at_most(
+            ctx, 0, features, len(ctx.attribute("coefficients", ())) // rows, "a number of features"
+        )
 
 
 def _labels(ctx: Context) -> tuple[DType, int]:
@@ -58,6 +75,8 @@ def per_feature(ctx: Context) -> None:
 @rule("ArrayFeatureExtractor", domain=_DOMAIN)
 def array_feature_extractor(ctx: Context) -> None:
     shape, indices = ctx.shape(0, min_rank=1), ctx.known_shape(1)
+    if ctx.value(1).data is not None and (wanted := ctx.ints(1)):
+        expect_at_most(ctx, 1, max(wanted), shape[-1] - 1, "an index")
     ctx.set((*(shape[:-1] or (1,)), ctx.unknown() if indices is None else product(indices)))
 
 
@@ -105,11 +124,14 @@ def dict_vectorizer(ctx: Context) -> None:
 
 @rule("FeatureVectorizer", domain=_DOMAIN)
 def feature_vectorizer(ctx: Context) -> None:
-    widths, shape = ctx.attribute("inputdimensions", ()), ctx.known_shape(0, min_rank=1)
+    widths = ctx.attribute("inputdimensions", ())
     ctx.same("inputdimensions", len(widths), len(ctx.node.inputs), "one size for each input, so length")
-    ctx.set(
-        [ctx.unknown() if shape is None else shape[0] if len(shape) > 1 else 1, sum(widths)], DType.FLOAT32
-    )
+    samples: Dim | None = None
+    for position in range(len(widths)):
+        if shape := ctx.known_shape(position, min_rank=1):
+            rows = shape[0] if len(shape) > 1 else 1
+            samples = rows if samples is None else ctx.same(position, rows, samples, "a number of samples of")
+    ctx.set([ctx.unknown() if samples is None else samples, sum(widths)], DType.FLOAT32)
 
 
 @rule("ZipMap", domain=_DOMAIN)
@@ -128,17 +150,22 @@ def linear_regressor(ctx: Context) -> None:
 
 @rule("SVMRegressor", domain=_DOMAIN)
 def svm_regressor(ctx: Context) -> None:
-    ctx.set([_table(ctx)[0], 1])
+    samples, features = _table(ctx)
+    _check_features(ctx, features)
+    ctx.set([samples, 1])
 
 
 @rule("TreeEnsembleRegressor", "TreeEnsemble", domain=_DOMAIN)
 def tree_regressor(ctx: Context) -> None:
-    ctx.set([_table(ctx)[0], ctx.count("n_targets") if ctx.has("n_targets") else ctx.unknown()])
+    samples, features = _table(ctx)
+    _check_features(ctx, features)
+    ctx.set([samples, ctx.count("n_targets") if ctx.has("n_targets") else ctx.unknown()])
 
 
 @rule("LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier", domain=_DOMAIN)
 def classifier(ctx: Context) -> None:
-    (dtype, classes), (samples, _) = _labels(ctx), _table(ctx)
+    (dtype, classes), (samples, features) = _labels(ctx), _table(ctx)
+    _check_features(ctx, features)
     scores = classes
     if ctx.node.op.endswith("LinearClassifier") and (rows := len(ctx.attribute("intercepts", ()))):
         scores = 2 if rows == 1 and classes == 2 else rows

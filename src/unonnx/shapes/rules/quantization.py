@@ -12,7 +12,10 @@ from unonnx.shapes.registry import rule
 def _check_scale(ctx: Context, shape: Shape) -> None:
     """One for the tensor, one for each index of the axis, or one for each block along it."""
     scale, block = ctx.known_shape(1), ctx.attribute("block_size")
-    if scale is None or static_size(scale) in (1, None):
+    if scale is None or static_size(scale) is None:
+        return
+    if static_size(scale) == 1:
+        ctx.expect_scalar(2)
         return
     axis = ctx.axis(ctx.attribute("axis", 1), len(shape))
     if block:
@@ -28,7 +31,9 @@ def linear_quantization(ctx: Context) -> None:
         implied = ctx.dtype(1)
     else:
         implied = ctx.dtype(2) if ctx.has(2) else DType.UINT8
-    ctx.set_dtype(ctx.dtype_attribute("output_dtype", implied))
+    ctx.set_dtype(dtype := ctx.dtype_attribute("output_dtype", implied))
+    if dtype != implied and ctx.node.op == "QuantizeLinear" and ctx.dtype(2):
+        ctx.fail(2, f"dtype {dtype} like output_dtype", implied)
     _check_scale(ctx, ctx.shape(0))
     ctx.set(ctx.shape(0))
 

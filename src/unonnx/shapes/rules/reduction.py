@@ -9,6 +9,7 @@ from unonnx.ir.types import DType, Shape
 from unonnx.shapes.context import CannotTell, Context
 from unonnx.shapes.elements import elements_of, static_size
 from unonnx.shapes.registry import rule
+from unonnx.shapes.rules.checks import flag, given_axes
 
 _TOTALS: dict[str, Callable[[list[Dim]], Dim]] = {
     "ReduceSum": sum,
@@ -24,8 +25,8 @@ def _reduced(shape: Shape, axes: Collection[int], keep: bool) -> Shape:
 
 @rule(*_TOTALS, *(f"Reduce{kind}" for kind in ("L1", "L2", "LogSum", "LogSumExp", "Mean", "SumSquare")))
 def reduce(ctx: Context) -> None:
-    keep, given = ctx.attribute("keepdims"), ctx.ints("axes") if ctx.has("axes") else ()
-    if given == () and ctx.attribute("noop_with_empty_axes"):
+    keep, given = flag(ctx, "keepdims"), given_axes(ctx)
+    if given == () and flag(ctx, "noop_with_empty_axes"):
         ctx.set(ctx.shape(0))
         return
     if given == () and not keep and ctx.known_shape(0) is None:
@@ -48,7 +49,7 @@ def reduce(ctx: Context) -> None:
 @rule("ArgMax", "ArgMin")
 def arg_extreme(ctx: Context) -> None:
     shape = ctx.shape(0, min_rank=1)
-    ctx.set(_reduced(shape, [ctx.axis(ctx.attribute("axis"), len(shape))], ctx.attribute("keepdims")))
+    ctx.set(_reduced(shape, [ctx.axis(ctx.attribute("axis"), len(shape))], flag(ctx, "keepdims")))
 
 
 @rule("Softmax", "LogSoftmax", "Hardmax", "LpNormalization", "LogCumSumExp")

@@ -28,6 +28,8 @@ def dft(ctx: Context) -> None:
     *shape, last = ctx.shape(0, min_rank=2)
     _check_components(ctx, last)
     onesided, inverse = ctx.attribute("onesided"), ctx.attribute("inverse")
+    if onesided and inverse:
+        ctx.same(0, last, 2, "complex numbers, so a last dim of")
     given = ctx.scalar("axis") if ctx.has("axis") else -2
     if not isinstance(given, int):
         shape = list(ctx.unknowns(len(shape))) if onesided or ctx.has(1) else shape
