@@ -133,7 +133,7 @@ def stored(tmp_path):
     return tmp_path / "m.onnx", want
 
 
-@pytest.mark.parametrize("out", ["m.onnx", "beside.onnx", "elsewhere/out.onnx"])
+@pytest.mark.parametrize("out", ["beside.onnx", "elsewhere/out.onnx"])
 def test_the_command_writes_a_valid_model_with_its_external_data(stored, out):
     path, want = stored
     result = CliRunner().invoke(cli, ["shapes", str(path), "-o", str(path.parent / out), "--json"])
@@ -144,9 +144,55 @@ def test_the_command_writes_a_valid_model_with_its_external_data(stored, out):
     np.testing.assert_array_equal(run_ort(written, {"x": floats(2, 64)}), want)
 
 
-def test_the_weights_file_is_never_the_output(stored):
-    with pytest.raises(UnonnxError, match="holds the weights"):
-        analyze(stored[0]).save(stored[0].parent / "weights")
+@pytest.mark.parametrize(
+    ("out", "cause"),
+    [
+        ("m.onnx", "never modified"),
+        ("weights", "holds the weights"),
+        ("other/out.onnx", "in the way"),
+        ("loop/out.onnx", "cannot write"),
+    ],
+)
+def test_saving_loses_no_file(stored, out, cause):
+    folder = stored[0].parent
+    (folder / "loop").symlink_to("loop")
+    (folder / "other").mkdir()
+    (folder / "other/out.onnx.data").write_text("the user's")
+    before = {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+    with pytest.raises(UnonnxError, match=cause):
+        analyze(stored[0]).save(folder / out)
+    assert {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()} == before
+
+
+@pytest.mark.parametrize("out", ["snapshot/out.onnx", "blobs/out.onnx"])
+def test_saving_inside_a_download_cache(stored, out):
+    folder = stored[0].parent
+    for name in ("blobs", "snapshot"):
+        (folder / name).mkdir()
+    for number, name in enumerate(["m.onnx", "weights"]):
+        (folder / "snapshot" / name).symlink_to((folder / name).rename(folder / f"blobs/{number}"))
+    analyze(folder / "snapshot/m.onnx").save(folder / out)
+    np.testing.assert_array_equal(run_ort(onnx.load(folder / out), {"x": floats(2, 64)}), stored[1])
+
+
+@pytest.mark.parametrize("name", ["out.json", "out.textproto"])
+def test_the_name_of_the_output_tells_its_form(tmp_path, name):
+    analysis = analyze(model_of("float[n] x", "r = Relu(x) y = Neg(r)"))
+    analysis.save(tmp_path / name)
+    assert onnx.load(tmp_path / name) == analysis.model
+
+
+def test_deeply_nested_loops_whose_states_grow():
+    def loop(level):
+        inner = loop(level + 1) if level < 24 else f"y{level + 1} = Identity(x)"
+        return f"""y{level} = Loop(n, , x) <body = b (int64 i{level}, bool c{level}, float[?] s{level})
+            => (bool c{level}, float[?] t{level}) {{
+                {inner}
+                t{level} = Concat<axis = 0>(s{level}, y{level + 1})
+            }}>"""
+
+    (size,) = shapes_of(model_of("int64 n, float[2] x", loop(0) + " y = Identity(y0)"))["y"]
+    assert not isinstance(size, int)
 
 
 def test_no_large_weight_is_read(stored):

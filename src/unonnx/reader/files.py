@@ -100,6 +100,10 @@ def external_fields(tensor: TensorProto) -> dict[str, str] | None:
     return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
 
 
+def form_of(path: Path) -> str:
+    return onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
+
+
 def data_locations(proto: ModelProto) -> list[str]:
     external = filter(None, map(external_fields, stored_tensors(proto)))
     return list(dict.fromkeys(fields["location"] for fields in external))
@@ -137,7 +141,6 @@ def is_lfs_pointer(file: BinaryIO) -> bool:
 
 
 def _parse(path: Path) -> Source:
-    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
     try:
         if not path.is_file():
             raise UnonnxError(f"{path}: {'not a file' if path.exists() else 'no such file'}")
@@ -146,7 +149,7 @@ def _parse(path: Path) -> Source:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
             if is_lfs_pointer(file):
                 raise UnonnxError(f"{path}: this is a Git LFS pointer, not the model: run `git lfs pull`")
-            return _decode(mapped, form, path)
+            return _decode(mapped, form_of(path), path)
     except OSError as error:
         raise UnonnxError(f"{path}: {error.strerror}") from error
 

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
 from google.protobuf.message import EncodeError
-from onnx import GraphProto, TensorProto, TypeProto, checker, external_data_helper, helper
+from onnx import GraphProto, TensorProto, TypeProto, checker, external_data_helper, helper, serialization
 
 from unonnx.errors import UnonnxError
 from unonnx.ir.formulas import format_dim
 from unonnx.ir.graph import Value
 from unonnx.ir.types import DType, OptionalType, SequenceType, TensorType, Type
-from unonnx.reader.files import Source, external_fields, stored_tensors
+from unonnx.reader.files import Source, data_locations, external_fields, form_of, stored_tensors
 from unonnx.reader.tensors import byte_size
 from unonnx.shapes.lattice import innermost
 
@@ -70,28 +70,27 @@ def _type_proto(type_: Type) -> TypeProto:
 def save(source: Source, path: Path) -> None:
     """Write the model whole or not at all. It changes where the proto's tensors say they are stored.
 
-    Weights that are external, or that do not fit in a protobuf, go to `PATH.data`. In the source's own
-    folder, external weights stay in their files.
+    Weights that are external, or that do not fit in a protobuf, go to `PATH.data`. Beside the source,
+    external weights stay in their files.
     """
-    data_path = path.with_name(path.name + ".data")
+    data_path = path.parent / f"{path.name}.data"
     tensors = list(stored_tensors(source.proto))
-    files = {source.data_file(fields["location"]) for t in tensors if (fields := external_fields(t))}
+    files = {location: source.data_file(location) for location in data_locations(source.proto)}
     try:
-        stays = not files or (
-            source.path is not None and path.resolve().parent == source.path.resolve().parent
-        )
-        content = _serialized(source) if stays else None
+        folder = _real(path.parent)
+        beside = source.path is not None and folder == _real(source.path.parent)
+        # Links out of the folder, as in a download cache, are followed only for a model that is one too.
+        stays = all(beside and file.is_relative_to(folder) for file in files.values())
+        content = _serialized(source, path) if stays else None
         written = [path] if content is not None else [path, data_path]
-        replaces_source = source.path is not None and path.resolve() == source.path.resolve()
-        if not replaces_source and (clashes := [file for file in written if file.resolve() in files]):
-            raise UnonnxError(f"cannot write {clashes[0]}: it holds the weights of {source.name}")
+        _check_free(source, written, files.values())
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".unonnx-", dir=path.parent) as scratch:
             if content is None:
                 with Path(scratch, data_path.name).open("wb") as file:
                     for tensor in tensors:
                         _move_out(source, tensor, file, data_path.name)
-                if (content := _serialized(source)) is None:
+                if (content := _serialized(source, path)) is None:
                     raise UnonnxError(f"cannot write {path}: even without its raw weights it is over 2 GB")
             Path(scratch, path.name).write_bytes(content)
             for target in reversed(written):
@@ -100,11 +99,26 @@ def save(source: Source, path: Path) -> None:
         raise UnonnxError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def _serialized(source: Source) -> bytes | None:
-    """None when it is too large for a protobuf."""
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # `resolve` raises on a loop of links
+
+
+def _check_free(source: Source, written: list[Path], weights: Collection[Path]) -> None:
+    path, *data = written
+    if source.path is not None and _real(source.path) in map(_real, written):
+        raise UnonnxError(f"cannot write {path}: the input is never modified, so choose another name")
+    for file in written:
+        if _real(file) in weights:
+            raise UnonnxError(f"cannot write {file}: it holds the weights of {source.name}")
+    if data and os.path.lexists(data[0]) and not path.exists():
+        raise UnonnxError(f"cannot write {path}: its weights go to {data[0]}, which is in the way")
+
+
+def _serialized(source: Source, path: Path) -> bytes | None:
+    """In the form that the name tells. None when it is too large for a protobuf."""
     try:
-        content: bytes = source.proto.SerializeToString()
-    except EncodeError:
+        content: bytes = serialization.registry.get(form_of(path)).serialize_proto(source.proto)
+    except (EncodeError, ValueError):
         return None
     return content if len(content) <= checker.MAXIMUM_PROTOBUF else None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from unonnx.shapes.lattice import ANY, forget, map_dims
 from unonnx.shapes.registry import find_rule
 
 _LOOKAHEAD = 64  # nodes
+_MOST_PASSES = 100  # over one subgraph; those of nested ones multiply
 _GIVING_UP = suppress(CannotTell, OverflowError)
 
 
@@ -51,6 +53,7 @@ class Inference:
         self.fresh: dict[str, Node] = {}  # each symbol made in this run, and where
         self.failed_branches: dict[Node, ShapeError] = {}  # of an If whose condition may choose them
         self._trying = False
+        self._passes: Counter[Graph] = Counter()
         self._lengths: dict[Formula, int] = {}
 
     def run(self) -> None:
@@ -60,8 +63,12 @@ class Inference:
     def _step(self, nodes: list[Node], position: int) -> None:
         node = nodes[position]
         self.visit(node)
-        if node.op == "If" and not self._trying and _has_open_rank(node):
+        if node.op == "If" and not self._trying and _has_open_rank(node) and self.may_repeat(node):
             self._rule_out_a_branch(nodes, position)
+
+    def may_repeat(self, node: Node) -> bool:
+        """Whether there is time to type this node's subgraphs more than once."""
+        return all(self._passes[graph] < _MOST_PASSES for graph in node.subgraphs)
 
     def _rule_out_a_branch(self, nodes: list[Node], position: int) -> None:
         """Where the nodes that follow cannot run after one branch, the model only runs through the other.
@@ -114,6 +121,7 @@ class Inference:
         """Type a subgraph for these inputs. A node that cannot run leaves its outputs unknown."""
         outer, known, error = self.facts, len(self.fresh), None
         self.facts = outer.copy()
+        self._passes[graph] += 1
         for value, type_ in zip(graph.inputs, inputs, strict=True):
             value.type, value.elements = type_, None
             if isinstance(type_, TensorType):

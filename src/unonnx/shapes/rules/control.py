@@ -71,6 +71,8 @@ def _iterate(
 ) -> tuple[list[Type], list[Type]]:
     """Widen the state's types until they hold in every iteration. Give them, and the body's outputs."""
     first = 1 if before else 0  # a Loop's body gives its condition first
+    if not ctx.inference.may_repeat(ctx.node):
+        state = list(map(outline, state))
     while True:
         outcome = ctx.inference.subgraph(body, [*before, *state, *after])
         if outcome.error is not None and runs:
