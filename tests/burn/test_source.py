@@ -81,3 +81,9 @@ def test_what_burn_cannot_hold_is_refused_by_node(tmp_path, text, reason):
     with pytest.raises(unonnx.UnsupportedError, match=f"'culprit'.*{reason}"):
         unonnx.convert(parse(text), tmp_path / "out", target="burn")
     assert not (tmp_path / "out").exists()
+
+
+def test_the_source_is_written_when_rustfmt_is_stopped(tmp_path, monkeypatch):
+    model = parse("g (float[n] x) => (float[n] y) { y = Tanh(x) }")
+    monkeypatch.setattr("unonnx.limits.RUSTFMT_SECONDS", 0)
+    assert "x.tanh()" in source_of(model, tmp_path)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from dataclasses import replace
 
+from unonnx import limits
 from unonnx.emit.code import expr
 from unonnx.emit.context import Unit
 from unonnx.emit.identifiers import comment
@@ -93,8 +94,13 @@ def _formatted(lines: list[str]) -> str:
         return source
     settings = ",".join(f"{key}={value}" for key, value in crate.FORMAT.items())
     command = [rustfmt, "--edition", "2024", "--config", settings]
-    done = subprocess.run(command, input=source, capture_output=True, check=False, encoding="utf-8")
-    return source if done.returncode else done.stdout
+    seconds = limits.RUSTFMT_SECONDS * (1 + len(source) / 100_000)
+    try:
+        return subprocess.run(
+            command, input=source, capture_output=True, check=True, encoding="utf-8", timeout=seconds
+        ).stdout
+    except subprocess.SubprocessError:
+        return source
 
 
 TARGET = Burn()
