@@ -87,3 +87,10 @@ def test_the_source_is_written_when_rustfmt_is_stopped(tmp_path, monkeypatch):
     model = parse("g (float[n] x) => (float[n] y) { y = Tanh(x) }")
     monkeypatch.setattr("unonnx.limits.RUSTFMT_SECONDS", 0)
     assert "x.tanh()" in source_of(model, tmp_path)
+
+
+def test_a_long_sum_is_printed(tmp_path):
+    names = [f"x{i}" for i in range(50)]
+    inputs = ", ".join(f"float[n] {name}" for name in names)
+    model = parse(f"g ({inputs}) => (float[n] y) {{ y = Sum({', '.join(names)}) }}")
+    assert source_of(model, tmp_path).count(" + ") == 49

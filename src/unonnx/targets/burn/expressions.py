@@ -68,9 +68,10 @@ class ExpressionPrinter(Printer):
 
     def _binary(self, tree: Expr) -> Printed:
         text, level = super()._binary(tree)
-        left = self.text(tree.parts[0], level)
-        if tree.text in ("<", "<<") and re.search(r" as \w+$", left) and text.startswith(left):
-            return f"({left}){text.removeprefix(left)}", level  # or `<` would open generic arguments
+        if tree.text in ("<", "<<"):
+            left = self.text(tree.parts[0], level)
+            if re.search(r" as \w+$", left) and text.startswith(left):
+                return f"({left}){text.removeprefix(left)}", level  # or `<` would open generic arguments
         return text, level
 
     def _generic(self, tree: Expr) -> Printed:
