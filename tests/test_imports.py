@@ -10,7 +10,7 @@ import unonnx
 SOURCE = Path(unonnx.__file__).parent
 # A part may import those on earlier lines, and no other on its own.
 LAYERS = [
-    {"errors", "limits"},
+    {"errors", "limits", "scratch"},
     {"ir"},
     {"reader", "console"},
     {"shapes"},

@@ -17,6 +17,5 @@ def brief(error: Exception) -> str:
     """Another library's message, on one line."""
     is_bytes = len(error.args) == 1 and isinstance(error.args[0], bytes)  # as onnx's text parser has it
     message = " ".join((error.args[0].decode(errors="replace") if is_bytes else str(error)).split())
-    return (
-        message if len(message) <= 400 else f"{message[:200]} ... {message[-200:]}"
-    )  # the cause may be last
+    # The cause may come last.
+    return message if len(message) <= 400 else f"{message[:200]} ... {message[-200:]}"

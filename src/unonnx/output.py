@@ -8,16 +8,15 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from unonnx.emit import safetensors
 from unonnx.emit.target import Result
 from unonnx.errors import UnonnxError
+from unonnx.scratch import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def write(result: Result, folder: Path, dims: Mapping[str, int], *, force: bool)
         replaced = _files_to_replace(result, folder, force)
         # Renaming is atomic only within one file system.
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
-        with _scratch_folder(nearest) as scratch:
+        with scratch_folder(nearest) as scratch:
             new = Path(scratch, "new")
             for name in names:
                 (new / name).parent.mkdir(parents=True, exist_ok=True)
@@ -65,19 +64,6 @@ def write(result: Result, folder: Path, dims: Mapping[str, int], *, force: bool)
     except OSError as error:
         raise UnonnxError(f"cannot write {folder}: {error.strerror or error}") from error
     return names
-
-
-@contextmanager
-def _scratch_folder(parent: Path) -> Iterator[str]:
-    scratch = tempfile.mkdtemp(prefix=".unonnx-", dir=parent)
-    try:
-        yield scratch
-    finally:
-        try:
-            shutil.rmtree(scratch, ignore_errors=True)
-        except KeyboardInterrupt:  # removing large weights takes long enough to be interrupted
-            shutil.rmtree(scratch, ignore_errors=True)
-            raise
 
 
 def _files_to_replace(result: Result, folder: Path, force: bool) -> list[str]:

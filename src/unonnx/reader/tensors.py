@@ -141,8 +141,12 @@ class TensorReader:
             raise UnonnxError(f"cannot read external data file {location!r}: {error.strerror}") from error
 
 
+def bit_width(dtype: DType) -> int:
+    return _PACKED_BITS.get(dtype, dtype.numpy.itemsize * 8)
+
+
 def byte_size(dtype: DType, count: int) -> int:
-    return (count * _PACKED_BITS.get(dtype, dtype.numpy.itemsize * 8) + 7) // 8
+    return (count * bit_width(dtype) + 7) // 8
 
 
 def read_text(text: bytes, owner: str) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import tempfile
 from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from pathlib import Path
@@ -19,6 +18,7 @@ from unonnx.ir.graph import Value
 from unonnx.ir.types import DType, OptionalType, SequenceType, TensorType, Type
 from unonnx.reader.files import Source, data_locations, external_fields, form_of, stored_tensors
 from unonnx.reader.tensors import byte_size
+from unonnx.scratch import scratch_folder
 from unonnx.shapes.lattice import innermost
 
 _SMALLEST_EXTERNAL = 1024  # bytes; other tools need small tensors inside the file for their own inference
@@ -85,7 +85,7 @@ def save(source: Source, path: Path) -> None:
         written = [path] if content is not None else [path, data_path]
         _check_free(source, written, files.values())
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".unonnx-", dir=path.parent) as scratch:
+        with scratch_folder(path.parent) as scratch:
             if content is None:
                 with Path(scratch, data_path.name).open("wb") as file:
                     for tensor in tensors:

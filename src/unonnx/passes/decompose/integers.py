@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-from ml_dtypes import iinfo
-
 from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Node, Value
 from unonnx.ir.types import DType
@@ -44,8 +42,7 @@ def quantize(b: Builder, node: Node) -> Replacement:
     steps = b.Round(_as(b, steps, DType.FLOAT32))
     if (zero := node.input(2)) is not None:
         steps = b.Add(steps, _spread(b, node, zero, DType.FLOAT32))
-    limits = iinfo(target.numpy)
-    return _as(b, b.Clip(steps, int(limits.min), int(limits.max)), target)
+    return _as(b, b.Clip(steps, target.integers[0], target.integers[-1]), target)
 
 
 @decompose("DequantizeLinear")

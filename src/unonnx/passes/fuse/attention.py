@@ -29,9 +29,8 @@ _MOST_STEPS = 6  # between the first product and the softmax
 class _Scores:
     product: Node
     scale: float = 1.0
-    masking: tuple[
-        tuple[Node, int], ...
-    ] = ()  # each step from the first Add or Where on, and where the scores enter
+    # Each step from the first Add or Where on, and where the scores enter.
+    masking: tuple[tuple[Node, int], ...] = ()
 
 
 def _scaling(node: Node) -> tuple[int, float] | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from functools import reduce
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from unonnx.ir.dims import Dim, minimum, product
 from unonnx.ir.types import DType
+from unonnx.reader.tensors import bit_width
 from unonnx.shapes import reals
 from unonnx.shapes.context import Context
 from unonnx.shapes.elements import Element, as_array, elements_of, has_elements, is_small
@@ -195,14 +195,9 @@ def cast(ctx: Context) -> None:
 @rule("BitCast")
 def bit_cast(ctx: Context) -> None:
     source, target = ctx.dtype(0), ctx.dtype_attribute("to")
-    if source and target and _width(source) != _width(target):
-        ctx.fail(0, f"a dtype of {_width(target)} bits like {target}", source)
+    if source and target and bit_width(source) != bit_width(target):
+        ctx.fail(0, f"a dtype of {bit_width(target)} bits like {target}", source)
     ctx.set(ctx.known_shape(0), target)
-
-
-def _width(dtype: DType) -> int:
-    """The first number in its name. A bool takes a byte."""
-    return int(number[0]) if (number := re.search(r"\d+", dtype.name)) else 8
 
 
 @rule("Identity")
