@@ -92,6 +92,15 @@ def test_a_package_refuses_a_crates_weights(package, tmp_path):
         load_package(package)
 
 
+@pytest.mark.parametrize(("target", "file"), [("torch", "model.py"), ("burn", "src/weights.rs")])
+@pytest.mark.parametrize(("head", "is_checked"), [("emb.weight", True), ("head.weight", False)])
+def test_a_tied_table_does_not_tell_the_layouts_apart(tmp_path, target, file, head, is_checked):
+    body = f'e = Gather("emb.weight", x) h = Gemm<transB=1>(e, "fc.weight") y = Gemm<transB=1>(h, "{head}")'
+    weights = {"emb.weight": floats(5, 3), "fc.weight": floats(3, 3), head: floats(5, 3, seed=1)}
+    unonnx.convert(parse(f"g (int64[n] x) => (y) {{ {body} }}", **weights), tmp_path / "out", target=target)
+    assert ("Burn's layout" in (tmp_path / "out" / file).read_text()) == is_checked
+
+
 @pytest.mark.rust
 def test_a_crate_checks_layout_keys_and_dtype(package, tmp_path):
     crate = unonnx.convert(square(), tmp_path / "square", target="burn").out_dir

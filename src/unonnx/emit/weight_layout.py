@@ -9,12 +9,17 @@ from unonnx.emit.program import Program
 from unonnx.ir.ops.signatures import LINEAR
 
 
-def linear_shapes(program: Program) -> list[tuple[int, ...]]:
-    """Of the weights in Linear layers."""
+def is_layout_ambiguous(program: Program) -> bool:
+    """Whether some weight would fit transposed, and none is sure not to."""
     layers = (member.layer for member in program.paths if member.layer)
     weights = (layer.weights["weight"] for layer in layers if "weight" in layer.weights)
-    return [w.data.shape for w in weights if w.source and any(user.op == LINEAR for user in w.source.users)]
-
-
-def is_square(shape: tuple[int, ...]) -> bool:
-    return shape[0] == shape[1] > 1
+    has_square = False
+    for weight in weights:
+        operators = {user.op for user in weight.source.users} if weight.source else set()
+        if LINEAR in operators:
+            rows, columns = weight.data.shape
+            # One that is tied to an embedding may be stored alike in both.
+            if rows != columns and len(operators) == 1:
+                return False
+            has_square |= rows == columns > 1
+    return has_square

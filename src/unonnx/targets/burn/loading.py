@@ -7,7 +7,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from unonnx.emit.program import Program
-from unonnx.emit.weight_layout import is_square, linear_shapes
+from unonnx.emit.weight_layout import is_layout_ambiguous
 from unonnx.files.burnpack import NUMBER_TYPES
 from unonnx.targets.burn.printer import indented
 
@@ -203,13 +203,11 @@ def _use_lines(text: str, form: Form) -> list[str]:
 
 
 def _safetensors_reader(program: Program) -> str:
-    shapes = [shape for shape in linear_shapes(program) if shape != (1, 1)]
-    is_ambiguous = bool(shapes) and all(map(is_square, shapes))
     arms = {"F32": "DType::F32"} | {name: f"DType::{name}" for name in _number_types(program)}
     if _has_bools(program):
         arms |= {"BOOL": "DType::Bool(BoolStore::Native)", "U8": "DType::U8", "U32": "DType::U32"}
     text = "\n            ".join(f'"{name}" => {dtype},' for name, dtype in arms.items())
-    return _SAFETENSORS.replace("DTYPE_ARMS", text) % (_CHECKING_LAYOUT * is_ambiguous)
+    return _SAFETENSORS.replace("DTYPE_ARMS", text) % (_CHECKING_LAYOUT * is_layout_ambiguous(program))
 
 
 def _number_types(program: Program) -> list[str]:

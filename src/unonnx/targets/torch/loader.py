@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from unonnx.emit.program import Program
-from unonnx.emit.weight_layout import is_square, linear_shapes
+from unonnx.emit.weight_layout import is_layout_ambiguous
 from unonnx.ir.types import DType
 
 _START = '''
@@ -37,7 +37,7 @@ def load_function(program: Program) -> tuple[str, str]:
     # Indices of another type fail where they are used. Masks and quantized weights might not.
     dtypes = {data.dtype for data in program.weights.values()} - {DType.INT64}
     cast = _CASTS.get(dtypes.pop()) if len(dtypes) == 1 else None if dtypes else ""
-    checks_layout = any(map(is_square, linear_shapes(program)))
+    checks_layout = is_layout_ambiguous(program)
     if cast is not None and not checks_layout:
         return "from safetensors.torch import load_file", _START + _ASSIGN % (_READ, cast)
     reading = _READ_CHECKING_LAYOUT if checks_layout else f"\n    state = {_READ}"
