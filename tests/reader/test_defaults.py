@@ -44,7 +44,7 @@ def test_it_comes_after_the_inputs_and_may_be_left_out():
     assert_same(list(run([x])), run_ort(model, {"x": x}))
     feed = {"x": x, "scale": np.float32([5])}
     assert_same(list(run(feed)), run_ort(model, feed))
-    with pytest.raises(ValueError, match=r"scale must have shape \[1\], not \[3, 1, 1\]"):
+    with pytest.raises(AssertionError, match=r"scale must have shape \[1\]"):
         run({"x": x, "scale": floats(3, 1, 1)})
 
 

@@ -38,7 +38,7 @@ def assert_runs(model, **shapes):
 
 
 def assert_refuses(model, message, **shapes):
-    with pytest.raises(ValueError, match=re.escape(message)):
+    with pytest.raises(AssertionError, match=re.escape(message)):
         backend.prepare(model).run(feed_of(**shapes))
 
 
@@ -57,23 +57,21 @@ def convolutional(head="g = GlobalAveragePool(s)", padding="pads=[1,1,1,1]", bat
 def test_a_network_that_needs_no_image_size_runs_at_others(batch):
     model = convolutional(batch=batch)
     assert_runs(model, x=(3, 3, 21, 10))
-    assert_refuses(model, "x must have shape [None, 3, None, None], not [2, 4, 16, 16]", x=(2, 4, 16, 16))
-    assert_refuses(model, "x must have shape [None, 3, None, None], not [3, 16, 16]", x=(3, 16, 16))
+    assert_refuses(model, "x must have shape [_, 3, _, _]", x=(2, 4, 16, 16))
+    assert_refuses(model, "x must have shape [_, 3, _, _]", x=(3, 16, 16))
 
 
 @pytest.mark.parametrize(
     "change", [{"padding": 'auto_pad="SAME_UPPER"'}, {"head": "g = AveragePool<kernel_shape=[8,8]>(s)"}]
 )
 def test_a_network_that_used_its_image_size_asserts_it(change):
-    assert_refuses(
-        convolutional(batch="2", **change), "x must have shape [None, 3, 16, 16]", x=(2, 3, 17, 17)
-    )
+    assert_refuses(convolutional(batch="2", **change), "x must have shape [_, 3, 16, 16]", x=(2, 3, 17, 17))
 
 
 def test_only_the_axis_that_was_folded_is_asserted():
     model = build("float[2,5] x\nn = Shape<start=1>(x); f = Cast<to=1>(n); y0 = Div(x, f)")
     assert_runs(model, x=(7, 5))
-    assert_refuses(model, "x must have shape [None, 5], not [2, 4]", x=(2, 4))
+    assert_refuses(model, "x must have shape [_, 5]", x=(2, 4))
 
 
 def test_inputs_that_only_share_a_name_may_differ():
@@ -95,9 +93,9 @@ def test_the_items_of_a_sequence_and_the_content_of_an_optional_are_checked():
     )
     run = backend.prepare(model).run
     assert_same(list(run([[floats(1, 3), floats(4, 3)], floats(2)])), [np.array([5, 3]), np.array(2)])
-    with pytest.raises(ValueError, match=re.escape("xs must have shape [None, 3], not [1, 4]")):
+    with pytest.raises(AssertionError, match=re.escape("xs must have shape [_, 3]")):
         run([[floats(1, 3), floats(1, 4)], floats(2)])
-    with pytest.raises(ValueError, match=re.escape("o must have shape [2], not [3]")):
+    with pytest.raises(AssertionError, match=re.escape("o must have shape [2]")):
         run([[floats(1, 3)], floats(3)])
 
 
@@ -153,8 +151,21 @@ def test_the_checks_can_be_traced():
         torch.testing.assert_close(traced(x), module(x))
 
 
+@pytest.mark.parametrize("wrong", [(2, 1, 4, 1), (2, 1, 3), (2, 1, 3, 1, 1), (3, 1, 3, 1), ()])
+def test_sizes_with_free_axes_between_them_are_checked_with_the_rank(wrong):
+    model = build("float[2,a,3,b] x\ns = Shape(x); n = Gather(s, [0, 2]); y0 = Cast<to=1>(n)")
+    assert_runs(model, x=(2, 5, 3, 0))
+    assert_refuses(model, "x must have shape [2, _, 3, _]", x=wrong)
+
+
+def test_a_bound_on_a_size_can_be_traced():
+    pool = backend.prepare(build("float[1,1,n] x\ny0 = MaxPool<kernel_shape=[3], strides=[2]>(x)")).module
+    with pytest.raises(AssertionError, match="3 or more"):
+        torch.fx.symbolic_trace(pool)(torch.ones(1, 1, 2))
+
+
 def test_a_model_without_inputs_has_no_check():
-    assert "check_shape" not in source_of(parse("g () => (y) { y = RandomNormal<shape=[2]>() }"))
+    assert "_assert" not in source_of(parse("g () => (y) { y = RandomNormal<shape=[2]>() }"))
 
 
 # Each step turns the value `{v}` into `{n}`, of rank 3. `z` is the second input.
@@ -241,7 +252,7 @@ def test_other_sizes_give_the_right_answer_or_a_named_error(seed):
     for feed, want in trials:
         try:
             got = run(feed)
-        except ValueError as error:
+        except AssertionError as error:
             assert re.match(r"[xz]\b.* must ", str(error))
             assert feed is not trials[0][0] or "or more" in str(error)
         else:

@@ -117,7 +117,7 @@ def test_dims_with_one_name_must_agree_when_the_code_relies_on_it(tmp_path):
     a, b = net.input("a", "n", 4), net.input("b", "n", 3)
     filled = net.op(None, "ConstantOfShape", net.op(None, "Shape", b))
     module = Generated(net.model(filled, net.op(None, "Tanh", a)), tmp_path).module
-    with pytest.raises(ValueError, match=r"b must have shape \[2, 3\], not \[5, 3\]"):
+    with pytest.raises(AssertionError, match=r"b must have shape \[n, 3\], to match a"):
         module(torch.ones(2, 4), torch.ones(5, 3))
 
 

@@ -196,7 +196,7 @@ class Language(ABC):
 class ExpectedShape:
     name: str  # of the input
     sizes: Sequence[int | Expr | None]  # None for any
-    twin: Expr | None  # another input that must have the very same shape
+    twin: tuple[Expr, str] | None  # another input that must have the very same shape, and its name
     text: str  # for a message
 
 

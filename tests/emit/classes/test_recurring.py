@@ -10,7 +10,7 @@ from support.structures import rotations, windows
 
 def functions_in(generated):
     defined = {node.name for node in ast.parse(generated.source).body if isinstance(node, ast.FunctionDef)}
-    return defined - {"load", "check_shape"}
+    return defined - {"load"}
 
 
 @pytest.mark.parametrize(("model", "name"), [(rotations, "rotate"), (windows, "partition_windows")])

@@ -91,9 +91,9 @@ def test_the_code_names_no_tensor_of_it_and_does_not_grow_with_it():
 def test_a_wrong_cache_is_named():
     model = decoder()
     module, (ids, *cache) = backend.prepare(model).module, tensors(feed_for(model, 5)).values()
-    with pytest.raises(ValueError, match="cache must be empty or hold 6 tensors"):
+    with pytest.raises(AssertionError, match="cache must be empty or hold 6 tensors"):
         module(ids, *cache[1:])
-    with pytest.raises(ValueError, match=r"cache must have shape \[.*4\], not \[2, 5, 3\]"):
+    with pytest.raises(AssertionError, match=r"cache must have shape \[.*4\]"):
         module(ids, *cache[:-1], cache[-1][..., :3])
 
 

@@ -203,14 +203,14 @@ def test_what_is_in_the_way_is_named_and_the_batch_is_asserted(text, node):
     assert compiled.batch is None
     assert any(note.startswith(f"The batch stays 1, since {node}") for note in compiled.notes)
     assert_matches_ort(model, one)
-    with pytest.raises((AssertionError, ValueError), match="x"):
+    with pytest.raises(AssertionError, match="x"):
         backend.prepare(model).run(one | {"x": np.concatenate([one["x"]] * 3)})
 
 
 def test_inputs_must_agree_on_the_batch():
     model = build("float[1, 4] x, float[1, 4] z\ny0 = Add(x, z)")
     three = joined(samples(model, batch := prepared(model).batch), batch)
-    with pytest.raises((AssertionError, ValueError), match="z"):
+    with pytest.raises(AssertionError, match="z"):
         backend.prepare(model).run(three | {"z": three["z"][:1]})
 
 
@@ -253,7 +253,7 @@ def test_a_target_that_cannot_write_the_batch_keeps_it_at_one(monkeypatch):
 def test_scores_of_all_pairs_do_not_become_their_diagonal(body):
     model = graph("float[1, 4] a, float[1, 4] b", body, zero=ints(0), one=ints(1))
     assert "pair each sample with every other" in "".join(prepared(model, "batch").notes)
-    with pytest.raises(ValueError, match="a must have shape"):
+    with pytest.raises(AssertionError, match="a must have shape"):
         backend.prepare(model).run({"a": floats(3, 4), "b": floats(3, 4)})
 
 

@@ -365,7 +365,7 @@ def test_a_sliding_cache_must_hold_its_window():
     module, (x, *lengths) = decoder("capacity", local_window_size=3, sliding_window_cache=1)
     with pytest.raises(TypeError, match="in3"):
         module(x, in5=lengths[0], in6=lengths[1])
-    with pytest.raises(ValueError, match="in3"):
+    with pytest.raises(AssertionError, match="in3"):
         module(x, *[torch.zeros(1, 1, 2, 8)] * 2, *lengths)
 
 

@@ -39,7 +39,7 @@ def test_an_odd_feed_gives_the_right_answer_or_names_an_input(path, simplify):
     for feed, want in odd_feeds(path):
         try:
             got = prepared.run(feed)
-        except ValueError as error:
+        except AssertionError as error:
             assert any(name in str(error) for name in feed)
         else:
             assert_same(list(got), want)

@@ -40,7 +40,7 @@ def add_guards(language: Language, forward: Method, assumed: Assumptions) -> Non
         elif (shape := next(shapes)) is not None:
             checks += guards.of_input(variable, forward.names[variable], shape)
             if isinstance(variable.type, TensorType) and any(map(dims.symbols, shape)):
-                guards.checked.setdefault(shape, variable)
+                guards.checked.setdefault(shape, (variable, forward.names[variable]))
     # What may read the cache waits until an empty one has been filled.
     filled = next(at for at, s in enumerate(forward.body, 1) if s.form == "if") if cache else 0
     later = guards.of_cache(forward.body[filled - 1].blocks[0][-1].targets[0], cache) if cache else []
@@ -52,7 +52,7 @@ class _Guards:
     def __init__(self, language: Language, forward: Method) -> None:
         self.language, self.forward = language, forward
         self.places: dict[Dim, _Place] = {}
-        self.checked: dict[Shape, Expr] = {}  # inputs whose shape others can be compared with
+        self.checked: dict[Shape, tuple[Expr, str]] = {}  # inputs whose shape others can be compared with
         self.item_name = Namespace(language.reserved | set(forward.names.values())).unique("item")
 
     def of_input(self, variable: Var, name: str, shape: Shape) -> Block:

@@ -106,7 +106,7 @@ class Rust(Language):
             return []
         pair: Sequence[Code] = [tensor.dims()[axis] for axis in sizes], list(sizes.values())
         if len(sizes) >= len(expected.sizes):
-            pair = tensor.dims(), pair[1] if expected.twin is None else expected.twin.dims()
+            pair = tensor.dims(), pair[1] if expected.twin is None else expected.twin[0].dims()
         elif len(sizes) == 1:
             pair = pair[0][0], pair[1][0]
         message = f"{expected.name} must have shape {expected.text if expected.sizes else [1]}"

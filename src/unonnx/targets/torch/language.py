@@ -32,11 +32,12 @@ from unonnx.ir.graph import Node, Value
 from unonnx.ir.types import DType, OptionalType, TensorType, Type
 from unonnx.structure.tree import Member, Stored
 from unonnx.targets.torch import dtypes
+from unonnx.targets.torch.assertions import has_sizes, require
 from unonnx.targets.torch.syntax import dtype_of, fixed_dtype, new, nn, number, ops, torch, unless
 
 _GLOBALS = """self torch F nn ops math Tensor Path Any Callable load safe_open super range zip len min max
     int float bool list tuple str dict abs sum any all reversed enumerate slice isinstance round np
-    check_shape ValueError load_file"""
+    _assert ValueError load_file"""
 _MODULE_ATTRIBUTES = """forward training train eval to cpu cuda xpu ipu mtia type float double half bfloat16
     apply children modules parameters buffers named_children named_modules named_parameters named_buffers
     state_dict load_state_dict add_module compile zero_grad requires_grad_ share_memory extra_repr to_empty
@@ -116,14 +117,23 @@ class Python(Language):
         return ops.string_shape(tensor) if is_text else tensor.shape
 
     def check_shape(self, tensor: Expr, expected: ExpectedShape) -> Block:
-        sizes = tuple(expected.sizes) if expected.twin is None else self.shape_of(expected.twin)
-        return [stmt("do", (), [name("check_shape")(expected.name, self.shape_of(tensor), sizes)])]
+        shape, rank = self.shape_of(tensor), len(expected.sizes)
+        if expected.twin is not None:
+            twin, twin_name = expected.twin
+            return require(
+                binary("==", shape, self.shape_of(twin)), f"{expected.name} must match {twin_name}"
+            )
+        has_rank = binary("==", tensor.ndim if shape.form == "attribute" else name("len")(shape), rank)
+        holds = has_sizes(shape, expected.sizes)
+        return require(
+            has_rank if holds is None else holds, f"{expected.name} must have shape {expected.text}"
+        )
 
     def check_size(self, size: Expr, op: str, limit: int, message: str) -> Block:
-        fails = binary({"==": "!=", ">=": "<", "<=": ">"}[op], size, limit)
+        holds = binary(">", size, 0) if (op, limit) == (">=", 1) else binary(op, size, limit)
         if op == "<=":  # torch.export would take it for a limit on a dynamic size
-            fails = binary("and", unary("not", torch.compiler.is_compiling()), fails)
-        return [stmt("if", (), [fails], [stmt("raise", (), [name("ValueError")(message)])])]
+            holds = binary("or", torch.compiler.is_compiling(), holds)
+        return require(holds, message)
 
     def for_contents(self, holder: Expr, new_item: Callable[[], Var], body: Callable[[Var], Block]) -> Block:
         if not isinstance(holder, Var) or not isinstance(holder.type, OptionalType):

@@ -139,8 +139,6 @@ class PythonPrinter(Printer):
                 return [f"if {values[0]}:", *inner[0], *otherwise]
             case "for":
                 return [f"for {', '.join(targets)} in {values[0]}:", *inner[0]]
-            case "raise":
-                return [f"raise {values[0]}"]
             case "while":
                 return [f"while {values[0]}:", *inner[0]]
             case "return":

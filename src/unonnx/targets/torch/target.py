@@ -38,13 +38,6 @@ from .model import Model, load
 
 __all__ = ["Model", "load"]
 '''
-# A function, since torch.fx cannot trace a condition on a shape.
-_CHECK_SHAPE = """
-@torch.fx.wrap
-def check_shape(name: str, shape: tuple[int, ...], sizes: tuple[int | None, ...]) -> None:
-    if len(shape) != len(sizes) or any(size not in (None, got) for size, got in zip(sizes, shape)):
-        raise ValueError(f"{name} must have shape {list(sizes)}, not {list(shape)}")
-"""
 _LONGEST_SUMMARY = 92  # characters, in a method
 # Found on import, since the search is not safe in threads.
 _FORMAT = [find_ruff_bin(), "format", "--isolated", "--line-length", "100", "--stdin-filename", "model.py"]
@@ -109,12 +102,13 @@ class Torch(Target):
                 "\nimport torch",
                 lines["F"],
             ),
-            *(load_import, "from torch import Tensor, nn", lines["ops"]),
+            load_import,
+            f"from torch import Tensor, {'_assert, ' * ('_assert' in printer.modules_used)}nn",
+            lines["ops"],
         ]
-        functions = [*[_CHECK_SHAPE] * ("check_shape" in printer.modules_used), load]
         files = {
             "__init__.py": _INIT,
-            "model.py": _formatted("\n".join([*filter(None, header), *classes, *functions])),
+            "model.py": _formatted("\n".join([*filter(None, header), *classes, load])),
         }
         if printer.helpers_used:
             title = '"""What the model needs and torch has no call for, written by unonnx."""'

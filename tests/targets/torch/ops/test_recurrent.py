@@ -223,5 +223,5 @@ def test_a_learned_first_state_stays_though_it_is_zeros():
 @pytest.mark.parametrize("batch_first", [False, True])
 def test_a_sequence_of_no_steps_is_refused_by_name(batch_first):
     module = unonnx.to_torch(exported(nn.GRU(3, 2, batch_first=batch_first), torch.zeros(2, 2, 3)))
-    with pytest.raises(ValueError, match=f"x must not be empty along axis {int(batch_first)}"):
+    with pytest.raises(AssertionError, match=f"x must not be empty along axis {int(batch_first)}"):
         module(torch.zeros((2, 0, 3) if batch_first else (0, 2, 3)))
