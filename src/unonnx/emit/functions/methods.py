@@ -38,10 +38,11 @@ def write_method(shared: SharedState, function: Function) -> Method:
         c.parameters, c.prelude + c.body, {c.variable(value): value for value in function.outputs}
     )
     _read_sizes(c, method.body)
-    remove_unused(method.body)
+    read = remove_unused(method.body)
     if not shared.language.is_static:
-        chain_sequences(c, method.body)
+        chain_sequences(c, method.body, read)
     roll(c, method.body)
+    has_loops = any(statement.blocks for statement in method.body)
     if not c.is_root:
         _pack_pyramid(c, method)
         _pass_lists(c, method)
@@ -50,7 +51,8 @@ def write_method(shared: SharedState, function: Function) -> Method:
         _return_pyramid(c, method)
     if cache is not None:
         cache.close(method)
-    read = remove_unused(method.body)
+    if c.packed or c.unpacked or has_loops or cache is not None:
+        read = remove_unused(method.body)
     if not c.is_root:
         method.parameters = {v: argument for v, argument in method.parameters.items() if read[v]}
     return method
@@ -82,7 +84,7 @@ def _bind_inputs(c: Writer, function: Function, cache: CacheList | None) -> None
 def _read_sizes(c: Writer, body: Block) -> None:
     if not c.shape_reads:
         return
-    read = count_reads(body)
+    read = count_reads(body) if any(sizes.variables for sizes in c.shape_reads.values()) else ()
     for block in blocks(body):
         filled: Block = []
         for statement in block:

@@ -20,7 +20,7 @@ from unonnx.emit.syntax.printer import is_default
 
 _WIDEST = 80  # roughly the characters of one expression
 _LONGEST_LINE = 92  # characters, in a method
-_FEW = 4  # variables
+_MOST_OPERANDS = 24  # a statement with more is too wide however they are written
 _DEEPEST = 2  # calls within the arguments of calls
 
 
@@ -81,36 +81,31 @@ def _absorb_all(statement: Stmt, waiting: dict[Var, Stmt], longest: int | None) 
     """The definitions that the statement takes in."""
     variables = statement.reads()
     offered = {variable: waiting[variable] for variable in variables if variable in waiting}
-    if len(variables) <= _WIDEST:
-        taken, width = [], 0
-        for variable, definition in offered.items():
-            code = definition.values[0]
-            # In a long list it is quicker to see that there is no room than to try.
-            if len(offered) > _FEW and code.parts and not _is_size(variable):
-                width = width or sum(map(_width, statement.values))
-                if width - _width(variable) + _width(code) > _WIDEST:
-                    continue
-            if _absorb(statement, variable, code, longest):
-                taken.append(definition)
-                width = 0
-        return taken
-    # It is too wide however its operands are written, so it takes only copies, and all in one go.
     copies: dict[Expr, Expr] = {v: s.values[0] for v, s in offered.items() if isinstance(s.values[0], Var)}
-    statement.values = [transform(value, copies.get) for value in statement.values]
-    return [definition for variable, definition in offered.items() if variable in copies]
+    if copies:
+        statement.values = [transform(value, copies.get) for value in statement.values]
+    has_room = len(variables) <= _MOST_OPERANDS
+    return [
+        definition
+        for variable, definition in offered.items()
+        if variable in copies or (has_room and _absorb(statement, variable, definition.values[0], longest))
+    ]
 
 
 def _absorb(statement: Stmt, variable: Var, code: Expr, longest: int | None) -> bool:
     change: dict[Expr, Expr] = {variable: code}
     values = [transform(value, change.get) for value in statement.values]
-    is_copy = isinstance(code, Var) or (len(values) == 1 and statement.values[0] is variable)
-    if not is_copy and (sum(map(_width, values)) > _WIDEST or max(map(_depth, values)) > _DEEPEST):
-        return False
-    start = sum(len(target.hints[0]) + 3 for target in statement.targets) or len("return ")
-    if not is_copy and longest and start + sum(_length(value) + 2 for value in values) - 2 > longest:
+    if statement.values != [variable] and not _fits(statement.targets, values, longest):
         return False
     statement.values = values
     return True
+
+
+def _fits(targets: list[Var], values: list[Expr], longest: int | None) -> bool:
+    if sum(map(_width, values)) > _WIDEST or max(map(_depth, values)) > _DEEPEST:
+        return False
+    start = sum(len(target.hints[0]) + 3 for target in targets) or len("return ")
+    return not longest or start + sum(_length(value) + 2 for value in values) - 2 <= longest
 
 
 def _width(tree: Expr) -> int:

@@ -44,7 +44,8 @@ def roll(c: Writer, body: Block) -> None:
         _roll_block(c, block)
     if not c.language.is_static:
         _roll_single_items(c, body)
-    spread_lists(c, body)
+    if c.packed or c.unpacked:
+        spread_lists(c, body)
     own = c.module.children.get(OWN_ITEMS)
     if own and own.numbering and not c.language.is_static:
         _reach_by_name(body, *own.numbering)
@@ -188,9 +189,7 @@ class _Loop:
 
         body = list(map(filled, run.first))
         # The first round's variables also name its results after the loop, so the body gets its own.
-        own: dict[Expr, Var] = {
-            t: Var(*t.hints, type=t.type, kind=t.kind, pinned=t.pinned) for t in run.targets[0]
-        }
+        own: dict[Expr, Var] = {t: t.twin(pinned=t.pinned) for t in run.targets[0]}
         substitute(body, own.get)
         for statement in body:
             statement.targets = [own[target] for target in statement.targets]
@@ -263,8 +262,7 @@ class _Loop:
             return scaled + offset if offset > 0 else scaled - -offset if offset else scaled
         if link == "carried":
             if position not in self.carried:
-                result = self.run.targets[0][position]
-                self.carried[position] = Var(*result.hints, type=result.type, kind=result.kind, mutable=True)
+                self.carried[position] = self.run.targets[0][position].twin(mutable=True)
                 self.before.append(assign(self.carried[position], first))
             return self.carried[position]
         return self._each(first, column) if link == "each" and isinstance(first, Var) else first

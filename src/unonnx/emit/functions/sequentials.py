@@ -7,18 +7,17 @@ from collections.abc import Hashable, Iterator
 from itertools import pairwise
 
 from unonnx.emit.context import Context
-from unonnx.emit.functions.polish import count_reads
 from unonnx.emit.member_paths import SELF
 from unonnx.emit.syntax.code import Block, Stmt, Var, blocks, fingerprint, name
 from unonnx.structure.tree import Member
 
 
-def chain_sequences(c: Context, body: Block) -> None:
+def chain_sequences(c: Context, body: Block, reads: Counter[Var]) -> None:
     # A list that was called is called whole, whichever of the module's functions does it.
     is_alone = len(c.module.functions) == 1
     lists = [member for member in _lists_of(c.module) if is_alone or member.is_called]
     if lists:
-        chains = _Chains(c, body)
+        chains = _Chains(c, body, reads)
         for member in lists:
             chains.merge(member)
         for block in blocks(body):
@@ -34,9 +33,8 @@ def _lists_of(module: Member) -> Iterator[Member]:
 
 
 class _Chains:
-    def __init__(self, c: Context, body: Block) -> None:
-        self.c = c
-        self.reads: Counter[Var] = count_reads(body)
+    def __init__(self, c: Context, body: Block, reads: Counter[Var]) -> None:
+        self.c, self.reads = c, reads
         self.merged: set[Stmt] = set()
         # The statements that call each module, and the block that each is in.
         self.calls: dict[Hashable, list[tuple[Stmt, Block]]] = defaultdict(list)

@@ -56,7 +56,7 @@ class Writer(Context):
         arguments = [self._argument(*pair) for pair in method.parameters.items()]
         module = self.shared.paths.reference(self.module, function.module)
         targets = [
-            self.variable(result) if isinstance(result, Value) else Var(*variable.hints, type=variable.type)
+            self.variable(result) if isinstance(result, Value) else variable.twin()
             for variable, result in method.results.items()
         ]
         form = "assign" if len(targets) == 1 else "unpack"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from unonnx.emit import roles
@@ -57,13 +58,23 @@ class Body:
     def variable(self, value: Value, *hints: str, mutable: bool = False) -> Var:
         """A new variable that suits the value. `bind` makes it stand for it."""
         is_counter = value in self.shared.tree.counters
-        hints = hints or (("length",) if is_counter else roles.local_hints(value, self.shared.tree.layers))
-        sink, names = self.shared.model.graph.sink, self.shared.model.output_names
-        if self.is_root and value.producer is not None:
-            returned = (roles.output_name(names[at]) for user, at in value.uses if user is sink)
-            hints = (*filter(None, returned), *hints)
-        kind: Any = "host" if is_counter else "value"
-        return Var(*hints, type=value.type, kind=kind, mutable=mutable, pinned=bool(roles.role(value)))
+        return Var(
+            type=value.type,
+            kind="host" if is_counter else "value",
+            mutable=mutable,
+            pinned=bool(roles.role(value)),
+            find_hints=partial(_hints, self.shared, self.module, value, hints),
+        )
 
     def _variable(self, value: Value) -> Expr:
         return self._values[value]
+
+
+def _hints(shared: SharedState, module: Member, value: Value, given: tuple[str, ...]) -> tuple[str, ...]:
+    is_counter = value in shared.tree.counters
+    hints = given or (("length",) if is_counter else roles.local_hints(value, shared.tree.layers))
+    if module.parent is not None or value.producer is None:
+        return hints
+    sink, names = shared.model.graph.sink, shared.model.output_names
+    returned = (roles.output_name(names[at]) for user, at in value.uses if user is sink)
+    return (*filter(None, returned), *hints)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from unonnx.emit import roles
 from unonnx.emit.context import Context
 from unonnx.emit.select.binding import spell
+from unonnx.emit.select.likeness import carried_over, likeness, new_layer
 from unonnx.emit.select.sizes import INTEGER
 from unonnx.emit.state import SharedState
 from unonnx.emit.syntax.code import Expr, Kind, Var, fingerprint, name
@@ -21,19 +23,23 @@ from unonnx.ir.tensor import Data
 from unonnx.structure.host import DIM
 from unonnx.structure.tree import Layer, Member, Storage, Stored
 
-Findings = dict[Node, tuple[list[object], Storage]]
+Findings = dict[Hashable, tuple[Node, list[Value], Storage]]  # by likeness: the node, and its operands then
 
 
 class Prober:
-    """`known` has what earlier probes found. A node is spelled again only if it has changed since."""
+    """`known` has what earlier probes found. Of nodes that are alike, only one is spelled."""
 
     def __init__(self, shared: SharedState, known: Findings) -> None:
         self.shared, self.known = shared, known
+        self._is_checked = bool(os.environ.get("UNONNX_DEBUG"))
         self._roles: dict[tuple[Value, int], dict[Hashable, None]] = {}
         self.module = Member("probe", Member())
 
     def check(self, node: Node) -> None:
-        self._storage(node)
+        if (key := likeness(node, self.shared.tree)) not in self.known:
+            self._learn(key, node)
+        elif self._is_checked:
+            self._storage(node)
 
     def storage(self, node: Node, layers: bool) -> Storage | None:
         try:
@@ -45,24 +51,22 @@ class Prober:
         return found
 
     def _storage(self, node: Node) -> Storage:
-        state = self._state(node)
-        if state is None:
-            return self._run(node, layers=True)
-        earlier = self.known.get(node)
-        if earlier is None or earlier[0] != state:
-            earlier = self.known[node] = state, self._run(node, layers=True)
-        return earlier[1]
+        if (key := likeness(node, self.shared.tree)) not in self.known:
+            return self._learn(key, node)
+        first, operands, found = self.known[key]
+        if first is not node or operands != node.operands:
+            if (own := carried_over(found, operands, node)) is None:
+                return self._run(node, layers=True)
+            found = own
+        if self._is_checked:
+            assert _outline(found) == _outline(self._run(node, layers=True)), f"{node} is not like {first}"
+        return found
 
-    def _state(self, node: Node) -> list[object] | None:
-        """What the choice of a spelling rests on. None if it rests on other nodes too."""
-        tree = self.shared.tree
-        state: list[object] = [len(node.inputs), *node.attributes.items()]
-        for value in (*node.operands, *node.outputs):
-            uses = len(value.uses)
-            if (value.trainable and uses > 1) or value in tree.host or value in tree.counters:
-                return None
-            state += value, value.type, value.data, value.elements, min(uses, 2)
-        return None if node.subgraphs else state
+    def _learn(self, key: Hashable | None, node: Node) -> Storage:
+        found = self._run(node, layers=True)
+        if key is not None:
+            self.known[key] = node, list(node.operands), found
+        return found
 
     def _run(self, node: Node, *, layers: bool) -> Storage:
         probe = _Probe(self, layers)
@@ -91,6 +95,13 @@ class Prober:
             return node.op == "Gather" and stored.is_unchanged
         at_home = {_role(*use) for use in weight.uses if use[0].scope == node.scope}
         return stored.is_unchanged and len(at_home) == 1 and named_path(weight.name)[:-1] == node.scope != ()
+
+
+def _outline(storage: Storage) -> object:
+    if (layer := storage.layer) is None:
+        return storage.constants
+    weights = [(key, held.source, held.is_unchanged, held.trainable) for key, held in layer.weights.items()]
+    return storage.constants, layer.name, fingerprint(layer.constructor), weights
 
 
 def _role(node: Node, position: int) -> Hashable:
@@ -127,10 +138,7 @@ class _Probe(Context):
         stored = {key: _stored(weight) for key, weight in weights.items() if weight is not None}
         if not self.allows_layers or not all(self.prober.can_hold(self.node, s) for s in stored.values()):
             raise UnsupportedError("its weights are shared with a different operator")
-        sources = tuple(weight.source for weight in stored.values())
-        is_shareable = any(source is not None and source.trainable for source in sources)
-        identity = (fingerprint(constructor), sources) if is_shareable else self.node
-        self.found_layer = Layer(hint, constructor, identity, stored)
+        self.found_layer = new_layer(hint, constructor, stored, self.node)
         return name(hint)
 
     def list_item(self, constructor: Expr) -> Expr:

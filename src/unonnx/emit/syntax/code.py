@@ -102,9 +102,10 @@ class Var(Expr):
     """A local variable. It gets the first of `hints` that is free, once the function is complete.
 
     It holds a `value` of `type` (a tensor, a sequence...), a `host` scalar, or what its kind says.
+    `find_hints` is called when they are first needed, since most variables are inlined or shared before.
     """
 
-    __slots__ = ("hints", "kind", "mutable", "pinned", "type")
+    __slots__ = ("_hints", "kind", "mutable", "pinned", "type")
 
     def __init__(
         self,
@@ -113,13 +114,30 @@ class Var(Expr):
         kind: Kind = "value",
         mutable: bool = False,
         pinned: bool = False,
+        find_hints: Callable[[], tuple[str, ...]] | None = None,
     ) -> None:
         self.form, self.text, self.parts = "variable", None, ()
-        self.hints = hints
+        self._hints = find_hints or hints
         self.type = type
         self.kind = kind
         self.mutable = mutable  # assigned more than once, or changed in place
         self.pinned = pinned  # worth a name even when it is used once
+
+    @property
+    def hints(self) -> tuple[str, ...]:
+        if not isinstance(self._hints, tuple):
+            self._hints = self._hints()
+        return self._hints
+
+    @hints.setter
+    def hints(self, hints: tuple[str, ...]) -> None:
+        self._hints = hints
+
+    def twin(self, *, mutable: bool = False, pinned: bool = False) -> Var:
+        """Another variable for the same thing."""
+        twin = Var(type=self.type, kind=self.kind, mutable=mutable, pinned=pinned)
+        twin._hints = self._hints
+        return twin
 
 
 class Varying(NamedTuple):
