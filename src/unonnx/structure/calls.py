@@ -7,15 +7,19 @@ from collections.abc import Mapping
 
 from unonnx.ir.graph import Node, Scope, Value
 from unonnx.structure.discover.keys import weights_of
+from unonnx.structure.tree import Function
 
 _FEWEST_CALLS = 3
 
 
 def split_calls(
-    run: list[Node], module: Scope, reads: Mapping[Node, list[Value]], *, is_authors: bool
+    run: list[Node], module: Scope, reads: Mapping[Node | Function, list[Value]], *, is_authors: bool
 ) -> list[list[Node]]:
     """Each call uses every weight once. An author's module may loop inside, but then has few inputs."""
-    uses = Counter(weight for node in run for weight in weights_of(node))
+    weights = (weight for node in run for weight in weights_of(node))
+    if (first := next(weights, None)) is None or len(first.uses) < _FEWEST_CALLS:
+        return [run]
+    uses = Counter([first, *weights])
     count = min(uses.values(), default=0)
     if count < _FEWEST_CALLS or max(uses.values()) > count:
         return [run]
@@ -26,11 +30,11 @@ def split_calls(
     call_of: dict[Node, int] = {}
     turns: Counter[Value] = Counter()
     for node in run:
-        weights = weights_of(node)
+        held = weights_of(node)
         found = [call_of[v.producer] for v in reads[node] if v.producer in call_of]
-        if found or weights:
-            call_of[node] = max([*found, *(turns[weight] for weight in weights)])
-        turns.update(weights)
+        if found or held:
+            call_of[node] = max([*found, *(turns[weight] for weight in held)])
+        turns.update(held)
     for node in reversed(run):
         users = (user for value in node.outputs for user in value.users)
         call_of.setdefault(node, min((call_of[user] for user in users if user in call_of), default=count - 1))

@@ -9,7 +9,8 @@ from unonnx.ir.graph import Graph, Model, Node, Scope, Value
 from unonnx.ir.paths import is_within, without_numbers
 from unonnx.structure.calls import split_calls
 from unonnx.structure.discover.keys import weights_of
-from unonnx.structure.schedule import cluster, post_order
+from unonnx.structure.discover.scopes import has_authors_scopes
+from unonnx.structure.schedule import cluster, running_order
 from unonnx.structure.tree import Function, Member, Tree, is_index
 
 SMALLEST_WEIGHTLESS = 6  # nodes; anything shorter reads better in place
@@ -23,7 +24,7 @@ def cut_into_functions(model: Model, tree: Tree) -> None:
     main.steps = cutter.graph_steps(model.graph, tree.root)
     for module in cutter.modules.values():
         _put_usual_call_first(module.functions)
-    kinds = {member: without_numbers(member.path) for member in tree.root.walk() if member.is_list}
+    kinds = {member: without_numbers(member.path) for member in tree.root.branches() if member.is_list}
     long = {kinds[held] for held in kinds if sum(bool(item.functions) for item in held.children.values()) > 1}
     for held, kind in kinds.items():
         held.has_long_peer = kind in long and held.parent is not None and held.parent.name[-1:].isdigit()
@@ -31,6 +32,8 @@ def cut_into_functions(model: Model, tree: Tree) -> None:
 
 def _put_usual_call_first(functions: list[Function]) -> None:
     """The first is `forward`. A cell's first call is often another, for its state is a constant."""
+    if len(functions) < 2:
+        return
     kinds = Counter((len(function.inputs), len(function.steps)) for function in functions)
     functions.sort(key=lambda function: -kinds[len(function.inputs), len(function.steps)])
 
@@ -38,10 +41,9 @@ def _put_usual_call_first(functions: list[Function]) -> None:
 class _Cutter:
     def __init__(self, model: Model, tree: Tree) -> None:
         self.tree = tree
-        self.is_authors = model.is_from_torch or bool(model.class_names)
-        self.reads: dict[Node, list[Value]] = {}
-        nodes = [node for node in model.graph.walk() if self._is_step(node)]
-        self.population = Counter(node.scope for node in nodes)
+        self.is_authors = has_authors_scopes(model)
+        self.reads: dict[Node | Function, list[Value]] = {}  # the variables that each step takes
+        self.population = Counter(node.scope for node in tree.steps_among(model.graph.walk()))
         sizes: Counter[Scope] = Counter()
         for scope, count in self.population.items():
             for depth in range(1, len(scope) + 1):
@@ -51,10 +53,10 @@ class _Cutter:
             if scope not in weighted and size >= SMALLEST_WEIGHTLESS and (member := self._open(scope)):
                 weighted.update(member.path[:depth] for depth in range(1, len(scope) + 1))
         self.modules: dict[Scope, Member] = {}
-        for member in tree.root.walk():
-            names = [name for name, child in member.children.items() if child.path in weighted]
-            if member.is_leaf or member.path not in weighted or member.parent is None:
+        for member in tree.root.branches():
+            if member.path not in weighted or member.parent is None:
                 continue
+            names = [name for name, child in member.children.items() if child.path in weighted]
             member.is_list = _is_list(member, names)
             if not member.is_list and sizes[member.path]:
                 self.modules[member.path] = member
@@ -65,9 +67,6 @@ class _Cutter:
             if (member := member.child(name)).is_leaf:
                 return None
         return member
-
-    def _is_step(self, node: Node) -> bool:
-        return not (node.outputs and node.output in self.tree.host)
 
     def _variables(self, values: Iterable[Value]) -> list[Value]:
         """The variables that these values need. A host value is replaced by its operands."""
@@ -80,16 +79,16 @@ class _Cutter:
         return found
 
     def graph_steps(self, graph: Graph, module: Member) -> list[Node | Function]:
-        nodes = [node for node in graph.nodes if self._is_step(node)]
+        nodes = self.tree.steps_among(graph.nodes)
         for node in nodes:
-            self.reads[node] = list(dict.fromkeys(self._variables(node.reads())))
+            self.reads[node] = self._variables(node.reads())
         return self._steps(nodes, self._variables(graph.outputs), module)
 
     def _steps(self, nodes: list[Node], outputs: Sequence[Value], module: Member) -> list[Node | Function]:
-        own = set(nodes)
         callees = {scope: self._callee(scope, module) for scope in {node.scope for node in nodes}}
         if not any(callees.values()):
             return self._finished([*reversed(nodes)], outputs, module)
+        own = set(nodes)
         sources = {n: [v.producer for v in self.reads[n] if v.producer in own] for n in nodes}
         group_of: dict[Node, Hashable] = {node: callees[node.scope] or node for node in nodes}
         runs = cluster(nodes, group_of, sources, lambda knot: self._adopter(knot, group_of))
@@ -102,8 +101,7 @@ class _Cutter:
         steps: list[Node | Function] = []
         for run in runs:
             callee = group_of[run[0]]
-            made = [value for node in run for value in node.outputs]
-            results = [value for value in made if value in shared]
+            results = [value for node in run for value in node.outputs if value in shared]
             is_fragment = run_counts[callee] > 1 and len(run) < _SMALLEST_FRAGMENT
             if isinstance(callee, Member) and results and not (is_fragment and self._is_partial(run, callee)):
                 steps.append(self._function(callee, run, results))
@@ -141,36 +139,22 @@ class _Cutter:
         return not layers or layers != {self.tree.layers[node] for node in run if node in self.tree.layers}
 
     def _callee(self, scope: Scope, module: Member) -> Member | None:
-        if not is_within(scope, module.path):
+        if len(scope) == len(module.path) or not is_within(scope, module.path):
             return None
         below = (scope[:depth] for depth in range(len(module.path) + 1, len(scope) + 1))
         return next((self.modules[path] for path in below if path in self.modules), None)
 
     def _function(self, module: Member, nodes: list[Node], results: list[Value]) -> Function:
-        # What the module computes last is its main result, and comes first. Not so in a pyramid, or in
-        # tables such as a cosine and a sine.
-        are_equals = len(results) > 1 and (_is_pyramid(results) or not module.parameter_count)
-        last = None if are_equals else results[-1].producer
-        function = Function(
-            module, [], sorted(results, key=lambda v: (v.producer is not last, _output_position(v)))
-        )
+        function = Function(module, [], _main_first(module, results) if len(results) > 1 else results)
         function.steps = self._steps(nodes, function.outputs, module)
-        made = {value for node in nodes for value in node.outputs}
-        read = (value for step in function.steps for value in self._inputs(step))
-        function.inputs = [value for value in dict.fromkeys(read) if value not in made]
+        own = set(nodes)
+        taken = {v: None for step in function.steps for v in self.reads[step] if v.producer not in own}
+        function.inputs = self.reads[function] = list(taken)
         module.functions.append(function)
         return function
 
-    def _inputs(self, step: Node | Function) -> list[Value]:
-        return step.inputs if isinstance(step, Function) else self.reads[step]
-
     def _ordered(self, steps: list[Node | Function], outputs: Sequence[Value]) -> list[Node | Function]:
-        """Each step as late as it can be, so that equal modules get equal orders."""
-        maker = {value: step for step in steps for value in step.outputs}
-        order = post_order(
-            [maker[value] for value in outputs if value in maker],
-            lambda step: [maker[value] for value in self._inputs(step) if value in maker],
-        )
+        order = running_order(steps, outputs, self.reads.__getitem__)
         calls: dict[Member, list[Function]] = defaultdict(list)
         for step in order:
             if isinstance(step, Function) and step.module.parent and step.module.parent.is_list:
@@ -188,20 +172,20 @@ class _Cutter:
         span = slice(order.index(items[0]), order.index(items[-1]))
         tied = {value for item in items for value in item.outputs}
         for step in order[span]:
-            if not tied.isdisjoint(self._inputs(step)):
+            if not tied.isdisjoint(self.reads[step]):
                 tied.update(step.outputs)
         wanted -= tied
         early: set[Node | Function] = set()
         for step in reversed(order[span]):
             if not wanted.isdisjoint(step.outputs):
                 early.add(step)
-                wanted.update(self._inputs(step))
+                wanted.update(self.reads[step])
         order[span] = sorted(order[span], key=lambda step: step not in early)
 
     def _find_list_item(self, node: Node, module: Member) -> None:
         """Note a node that was a whole item of one of the module's lists, such as an nn.ReLU."""
         scope = node.scope
-        if not is_within(scope, module.path) or self.population[scope] != 1 or node in self.tree.layers:
+        if self.population[scope] != 1 or not is_within(scope, module.path) or node in self.tree.layers:
             return
         owner = module
         for name in scope[len(module.path) : -1]:
@@ -216,6 +200,12 @@ def _is_list(member: Member, names: list[str]) -> bool:
         return False
     weights = [member.children[name].weight for name in names]
     return not any(weights) or (all(w and w.trainable for w in weights) and max(map(int, names)) < len(names))
+
+
+def _main_first(module: Member, results: list[Value]) -> list[Value]:
+    """What is computed last is the main result. Not so in a pyramid, or in tables such as cos and sin."""
+    last = None if _is_pyramid(results) or not module.parameter_count else results[-1].producer
+    return sorted(results, key=lambda value: (value.producer is not last, _output_position(value)))
 
 
 def _is_pyramid(results: list[Value]) -> bool:

@@ -7,9 +7,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
 
 from unonnx.ir.graph import Model, Node, Scope, Value
 from unonnx.ir.paths import is_within, without_numbers
+from unonnx.structure.discover.scopes import has_authors_scopes
 from unonnx.structure.functions import SMALLEST_WEIGHTLESS
 from unonnx.structure.placement import Probe
 from unonnx.structure.tree import OWN_ITEMS, Member, Tree, is_index
@@ -19,32 +23,56 @@ _FEWEST_NUMBERED = 4
 
 
 def keep_lists_callable(model: Model, tree: Tree, probe: Probe) -> None:
-    inside: dict[Scope, list[Node]] = defaultdict(list)
-    for node in model.graph.walk():
-        path = _home(tree, node)
-        for depth in range(1, len(path) + 1) if not _is_host(tree, node) else ():
-            inside[path[:depth]].append(node)
-    lists = [m for m in tree.root.walk() if m.parent and m.path != (OWN_ITEMS,) and _holds_items(m)]
-    uncalled: set[Member] = set()
+    lists = [m for m in tree.root.branches() if m.parent and m.path != (OWN_ITEMS,) and _holds_items(m)]
+    steps = tree.steps_among(model.graph.walk())
+    inside = _inside(lists if has_authors_scopes(model) else (), steps, lambda node: _home(tree, node))
+    uncalled = {member for member in lists if not _was_called(model, member.path, inside.get(member, []))}
+    _keep_joins(uncalled, steps)
     derived = []
     for member in reversed(lists):
-        nodes = inside[member.path]
-        if not _was_called(model, member.path, nodes):
-            uncalled.add(member)
-            _keep_joins(member, nodes)
+        if member in uncalled:
             continue
+        nodes = inside[member]
         _number_strays(tree, member, nodes)
         if uncalled.isdisjoint(member.children.values()) and (items := _chain(tree, member, nodes)):
             member.is_called = True
             _fill_gaps(member, items, probe)
         else:
             derived.append((member, nodes))
-    for member, nodes in derived:
-        _hold_own_items(model, member, nodes, {})
+    with _class_names_following(model, tree):
+        for member, nodes in derived:
+            _hold_own_items(member, nodes, {})
 
 
-def _is_host(tree: Tree, node: Node) -> bool:
-    return bool(node.outputs) and node.output in tree.host
+def _inside(
+    members: Iterable[Member], nodes: Iterable[Node], home: Callable[[Node], Scope]
+) -> dict[Member, list[Node]]:
+    """The nodes at any depth of each member."""
+    inside: dict[Member, list[Node]] = {member: [] for member in members}
+    by_path = {member.path: held for member, held in inside.items()}
+
+    @cache
+    def around(path: Scope) -> list[list[Node]]:
+        outer = around(path[:-1]) if path else []
+        return [*outer, by_path[path]] if path in by_path else outer
+
+    for node in nodes if inside else ():
+        for held in around(home(node)):
+            held.append(node)
+    return inside
+
+
+@contextmanager
+def _class_names_following(model: Model, tree: Tree) -> Iterator[None]:
+    """Keep each class name with its module, wherever that is moved meanwhile."""
+    paths = {member: member.path for member in tree.root.walk()} if model.class_names else {}
+    yield
+    moves = {path: member.path for member, path in paths.items()}
+
+    def moved(scope: Scope) -> Scope:
+        return moves[scope] if scope in moves else (*moved(scope[:-1]), scope[-1])
+
+    model.class_names = {moved(scope): name for scope, name in model.class_names.items()}
 
 
 def _home(tree: Tree, node: Node) -> Scope:
@@ -53,6 +81,8 @@ def _home(tree: Tree, node: Node) -> Scope:
 
 
 def _holds_items(member: Member) -> bool:
+    if not any(map(is_index, member.children)):
+        return False
     held = [child for child in member.children.values() if not child.is_empty]
     are_items = all(is_index(child.name) and not child.weight for child in held)
     return bool(held) and are_items and max(int(child.name) for child in held) <= 4 * len(held) + 8
@@ -123,13 +153,17 @@ def _fill_gaps(member: Member, items: dict[str, list[Node]], probe: Probe) -> No
             member.child(name).is_called = True
 
 
-def _keep_joins(member: Member, nodes: list[Node]) -> None:
+def _keep_joins(lists: set[Member], nodes: list[Node]) -> None:
     """An item that only joins tensors stays a module. Its place in the list has to be filled anyway."""
-    last = max(int(name) for name, child in member.children.items() if not child.is_empty)
+    owners = {member.path: member for member in lists}
+    joins = [node.scope for node in nodes if node.op == "Concat" and node.scope[:-1] in owners]
+    if not joins:
+        return
     sizes = Counter(node.scope for node in nodes)
-    for node in nodes:
-        is_join = node.op == "Concat" and node.scope[:-1] == member.path and sizes[node.scope] == 1
-        if is_join and is_index(name := node.scope[-1]) and int(name) < last and member.child(name).is_empty:
+    lasts = {m: max(int(name) for name, child in m.children.items() if not child.is_empty) for m in lists}
+    for scope in joins:
+        member, name = owners[scope[:-1]], scope[-1]
+        if sizes[scope] == 1 and is_index(name) and int(name) < lasts[member] and member.child(name).is_empty:
             member.child(name).is_called = True
 
 
@@ -138,32 +172,37 @@ def list_numbered_children(model: Model, tree: Tree, *, keeps_names: bool) -> No
 
     They must add to one concatenation. If a list keeps its items' names, they may also be a stage's blocks.
     """
+    numbered = {m: found for m in tree.root.branches() if m.parent and (found := _numbers(m))}
+    if not numbered:
+        return
     joins = Counter(node.scope for node in model.graph.nodes if node.op == "Concat")
-    busy = {node.scope for node in model.graph.walk() if not _is_host(tree, node)}
-    numbered = {member: found for member in tree.root.walk() if member.parent and (found := _numbers(member))}
+    busy = {node.scope for node in tree.steps_among(model.graph.walk())}
     stages = {member for member in numbered if member.path not in busy and _holds_blocks(member)}
     long = {without_numbers(m.path) for m in stages if len(numbered[m][1]) >= _FEWEST_NUMBERED}
-    for member, (stem, numbers) in numbered.items():
-        grows = min(joins[member.path], len(numbers)) >= _FEWEST_NUMBERED
-        if grows or (keeps_names and member in stages and without_numbers(member.path) in long):
-            nodes = [node for node in model.graph.walk() if is_within(node.scope, member.path)]
+    growing = {m for m in numbered if min(joins[m.path], len(numbered[m][1])) >= _FEWEST_NUMBERED}
+    stages = {member for member in stages if keeps_names and without_numbers(member.path) in long}
+    chosen = [member for member in numbered if member in growing or member in stages]
+    stems: dict[Member, str] = {}
+    with _class_names_following(model, tree):
+        for member, nodes in _inside(chosen, model.graph.walk(), lambda node: node.scope).items():
+            stem, numbers = numbered[member]
             positions = {f"{stem}{number}": str(number - numbers.start) for number in numbers}
-            steps = (node.scope[len(member.path) :] for node in nodes if not _is_host(tree, node))
+            steps = (node.scope[len(member.path) :] for node in tree.steps_among(nodes))
             others = Counter(path[0] for path in steps if path and path[0] not in positions)
             if max(others.values(), default=0) >= SMALLEST_WEIGHTLESS:
                 continue  # that child becomes a module too, so the list would not be all
-            items = _hold_own_items(model, member, nodes, positions)
+            items = _hold_own_items(member, nodes, positions)
             items.numbering = (stem, numbers.start)
-            names = {item.path: stem for item in items.children.values() if grows}
-            model.class_names = names | model.class_names
+            stems |= dict.fromkeys(items.children.values() if member in growing else (), stem)
+    model.class_names = {item.path: stem for item, stem in stems.items()} | model.class_names
 
 
 def _numbers(member: Member) -> tuple[str, range] | None:
     """The stem and the numbers of its children, if all are modules that count up under one name."""
-    if member.is_leaf:
+    if any(child.is_leaf for child in member.children.values()):
         return None
     held = [child for child in member.children.values() if not child.is_empty]
-    names = [_NUMBERED.fullmatch(child.name) for child in held if not child.is_leaf]
+    names = [_NUMBERED.fullmatch(child.name) for child in held]
     found = sorted((name[1], int(name[2])) for name in names if name)
     if not found:
         return None
@@ -179,7 +218,7 @@ def _holds_blocks(member: Member) -> bool:
     return len(set.intersection(*layers)) > 1
 
 
-def _hold_own_items(model: Model, member: Member, nodes: list[Node], positions: dict[str, str]) -> Member:
+def _hold_own_items(member: Member, nodes: list[Node], positions: dict[str, str]) -> Member:
     """Move the member's children into a list of which it is the class. `nodes` are those inside it."""
     depth, children = len(member.path), member.children
 
@@ -199,5 +238,4 @@ def _hold_own_items(model: Model, member: Member, nodes: list[Node], positions: 
                 inner.path = moved(inner.path)
     for node in nodes:
         node.scope = moved(node.scope)
-    model.class_names = {moved(scope): name for scope, name in model.class_names.items()}
     return items

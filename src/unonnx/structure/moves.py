@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 
 from unonnx.ir.graph import Graph, Node, Scope, Value
 from unonnx.ir.ops.traits import CHANNEL_NORMS
@@ -31,7 +31,6 @@ def _reads_weight(node: Node) -> bool:
     return any(value.is_weight for value in node.reads())
 
 
-@lru_cache(256)
 def _prefixes(scope: Scope) -> frozenset[Scope]:
     return frozenset([scope[:depth] for depth in range(1, len(scope) + 1)])
 
@@ -70,7 +69,9 @@ def _module_of(node: Node) -> Scope:
 
 def _is_worth_copying(node: Node, module_of: Callable[[Node], Scope]) -> bool:
     """Whether several modules use the node, and each could make it from what it is passed anyway."""
-    if node.op not in _REPEATABLE or _reads_weight(node) or any(value.uses for value in node.outputs[1:]):
+    if node.op not in _REPEATABLE or len(node.output.uses) < 2:
+        return False
+    if _reads_weight(node) or any(value.uses for value in node.outputs[1:]):
         return False
     scopes = {module_of(user) for user in node.output.users}
     depth = len(common_scope(scopes))
@@ -85,33 +86,49 @@ def hoist_shared(graph: Graph, host: set[Value]) -> None:
 
     Exporters leave a mask in the first layer that needs it.
     """
-    tainted: dict[Value, frozenset[Scope]] = {}  # the scopes whose own weights a value depends on
-    weighted: set[Scope] = set()
-    for node in graph.nodes:
-        prefixes = _prefixes(node.scope)
-        if prefixes and not _reads_weight(node):
-            prefixes &= set().union(*[tainted.get(value, ()) for value in node.reads()])
-        weighted |= prefixes
-        for value in node.outputs:
-            tainted[value] = prefixes
-
-    users: dict[Value, list[Node]] = defaultdict(list)
-    for node in reversed(graph.nodes):
-        scopes = [user.scope for value in node.outputs for user in users[value]]
+    reaches = _reaches(graph)
+    movable = [node for node, reach in reaches.items() if reach != node.scope or node.output in host]
+    if not movable:
+        return
+    weighted = {prefix for reach in set(reaches.values()) for prefix in _prefixes(reach)}
+    readers = readers_in(graph)
+    for node in reversed(movable):
+        scopes = [user.scope for value in node.outputs for user in readers[value]]
         if scopes and node.output in host:
             node.scope = common_scope(scopes)
-        elif scopes and node.op != DIM and tainted[node.output] != _prefixes(node.scope):
+        elif scopes and node.op != DIM:
             target = common_scope([node.scope, *scopes])
             left = (node.scope[: depth + 1] for depth in range(len(target), len(node.scope)))
             item = next((scope for scope in left if scope[-1][-1:].isdigit()), None)
-            if item in weighted and item not in tainted[node.output]:
+            if item is not None and item in weighted and not is_within(reaches[node], item):
                 node.scope = target
+
+
+def _reaches(graph: Graph) -> dict[Node, Scope]:
+    """For each node, the innermost module around it on whose own weights its result depends."""
+    reaches: dict[Node, Scope] = {}
+    for node in graph.nodes:
+        before = [reaches[value.producer] for value in node.reads() if value.producer]
+        if node.scope in before or _reads_weight(node):
+            reaches[node] = node.scope
+        else:
+            reaches[node] = max((common_scope([node.scope, reach]) for reach in before), key=len, default=())
+    return reaches
+
+
+def readers_in(graph: Graph) -> dict[Value, list[Node]]:
+    """The graph's own nodes that take each value, be it inside a subgraph."""
+    readers: dict[Value, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
         for value in node.reads():
-            users[value].append(node)
+            readers[value].append(node)
+    return readers
 
 
 def hoist_from_calls(graph: Graph) -> None:
     """Move what the first call of a module computes for the later ones too out of the module."""
+    if not any(value.is_weight for node in graph.nodes for value in node.operands if len(value.uses) > 1):
+        return
     calls = Counter((weight, node.scope) for node in graph.nodes for weight in weights_of(node))
     once = {prefix for (_, scope), count in calls.items() if count == 1 for prefix in _prefixes(scope)}
     repeated = {prefix for _, scope in calls for prefix in _prefixes(scope)} - once

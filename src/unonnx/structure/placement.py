@@ -23,14 +23,13 @@ _FARTHEST_COMPANION = 6  # nodes
 
 
 def place(model: Model, tree: Tree, probe: Probe, *, flat: bool) -> None:
-    nodes = [node for node in model.graph.walk() if not (node.outputs and node.output in tree.host)]
+    nodes = tree.steps_among(model.graph.walk())
     storage = {node: _storage(node, probe, flat) for node in tracked((*nodes, model.graph.sink))}
     calls: dict[Hashable, list[Node]] = defaultdict(list)
+    demands: dict[Value, list[Node]] = defaultdict(list)
     for node, held in storage.items():
         if held.layer is not None:
             calls[held.layer.identity].append(node)
-    demands: dict[Value, list[Node]] = defaultdict(list)
-    for node, held in storage.items():
         for value in held.constants:
             demands[value].append(node)
 
@@ -62,16 +61,15 @@ class _Placer:
     def __init__(self, model: Model, tree: Tree, storage: dict[Node, Storage], flat: bool) -> None:
         self.model, self.tree, self.flat = model, tree, flat
         self.residents: dict[Scope, set[Hashable]] = defaultdict(set)  # what else a scope holds
-        self.inner: Counter[Scope] = Counter()  # scopes that have others below them
         self.stored: dict[Scope, set[Hashable]] = defaultdict(set)
+        callers: dict[Hashable, Node] = {}  # the first of each layer, which stands for it
         for node, held in storage.items():
-            mark = held.layer.identity if held.layer else node
+            mark = callers.setdefault(held.layer.identity, node) if held.layer else node
             if held.layer or held.constants or node.op not in _PLUMBING:
                 self.residents[node.scope].add(mark)
             if held.layer or held.constants:
                 self.stored[node.scope].add(mark)
-        for scope in self.stored:
-            self.inner.update(scope[:depth] for depth in range(len(scope)))
+        self.inner = {scope[:depth] for scope in self.stored for depth in range(len(scope))}  # above others
         self.lists = {s[:depth] for s in self.stored for depth, name in enumerate(s) if name.isdigit()}
         layers = {
             (n.scope, held.layer.name, held.layer.identity) for n, held in storage.items() if held.layer
@@ -92,7 +90,7 @@ class _Placer:
     def _layer_path(self, layer: Layer, scope: Scope, tied: bool) -> Scope:
         paths = [self._key(w.source, 1) for w in layer.weights.values() if w.source is not None]
         owners = [path[:-1] for path in paths if len(path) > 1]
-        alone = len(self.stored[scope]) == 1 and not self.inner[scope]
+        alone = len(self.stored[scope]) == 1 and scope not in self.inner
         candidates = [owner for owner in owners if is_within(owner, scope) and (owner != scope or alone)]
         if paths and len(paths[0]) > 1 and not tied and not self.stored[paths[0][:-1]]:
             # A layer that was merged with its neighbour carries the neighbour's scope.
@@ -100,7 +98,7 @@ class _Placer:
         if scope and alone and (len(self.residents[scope]) == 1 or layer.name in scope[-1].lower()):
             candidates.append(scope)
         for path in candidates:
-            if self._is_free(path) and not self.inner[path]:
+            if self._is_free(path) and path not in self.inner:
                 return path
         owner = self._holder(scope)
         self.numbers[scope, layer.name] += 1
@@ -235,7 +233,7 @@ def _report_losses(model: Model, tree: Tree, folded: list[Node]) -> None:
     renamed = [
         member
         for member in tree.root.walk()
-        if (stored := member.weight) and stored.trainable and stored.source
+        if (stored := member.weight) and stored.trainable and stored.source and stored.source.name
         if (owner := named_path(stored.source.name)[:-1]) and from_root(owner) != member.path[:-1]
     ]
     if renamed:

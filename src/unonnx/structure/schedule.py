@@ -7,9 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
-from unonnx.ir.graph import Node
+from unonnx.ir.graph import Node, Value
+from unonnx.structure.tree import Function
 
 T = TypeVar("T", bound=Hashable)
+S = TypeVar("S", bound=Node | Function)
 
 
 def post_order(roots: Iterable[T], before: Callable[[T], Iterable[T]], seen: set[T] | None = None) -> list[T]:
@@ -34,6 +36,27 @@ def post_order(roots: Iterable[T], before: Callable[[T], Iterable[T]], seen: set
     return order
 
 
+def running_order(
+    steps: Iterable[S], outputs: Sequence[Value], reads: Callable[[S], Sequence[Value]]
+) -> list[S]:
+    """The steps that the outputs need, each as late as it can be. So equal modules get equal orders."""
+    maker = {value: step for step in steps for value in step.outputs}
+    order: dict[S, None] = {}
+    started: list[S] = []
+    unread = [iter(outputs)]
+    while unread:
+        for value in unread[-1]:
+            if value in maker and (step := maker[value]) not in order:
+                started.append(step)
+                unread.append(iter(reads(step)))
+                break
+        else:
+            unread.pop()
+            if started:
+                order[started.pop()] = None
+    return list(order)
+
+
 def cluster(
     nodes: Sequence[Node],
     group_of: dict[Node, Hashable],
@@ -48,9 +71,10 @@ def cluster(
     before: dict[Hashable, dict[Hashable, None]] = defaultdict(dict)
     after: dict[Hashable, dict[Hashable, None]] = defaultdict(dict)
     for node in nodes:
-        members[group_of[node]].append(node)
+        members[group := group_of[node]].append(node)
         for source in sources[node]:
-            before[group_of[node]][group_of[source]] = after[group_of[source]][group_of[node]] = None
+            if (earlier := group_of[source]) is not group:
+                before[group][earlier] = after[earlier][group] = None
     position = {node: index for index, node in enumerate(nodes)}
     runs: list[list[Node]] = []
     seen: set[Hashable] = set()

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-
 from unonnx.ir.graph import Graph, Node, Scope, Value
 from unonnx.ir.paths import common_scope, is_within
+from unonnx.structure.moves import readers_in
 
 
 def hoist_shared_lookups(graph: Graph) -> None:
     """The table keeps its key, where the owner reaches it by path. So all layers have one signature."""
-    tables = _only_tables(graph)
-    if not any(tables.values()):
+    if not any(node.op == "Gather" and node.operands[0].trainable for node in graph.nodes):
         return
-    users: dict[Value, list[Node]] = defaultdict(list)
+    tables, users = _only_tables(graph), readers_in(graph)
     moved: set[Node] = set()
     for node in reversed(graph.nodes):
-        readers = [user for value in node.outputs for user in users[value]]
-        for value in node.reads():
-            users[value].append(node)
-        if not readers or node.output not in tables:
+        if node.output not in tables or not (readers := [user for v in node.outputs for user in users[v]]):
             continue
         target = common_scope([node.scope, *(user.scope for user in readers)])
         item = next(

@@ -6,7 +6,7 @@ below that module by path. Anything else that it needs is passed to it.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,7 +57,7 @@ class Storage:
     can_be_item: bool = False  # the target has a layer without weights for it
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, slots=True)
 class Member:
     """A module, a list of modules, a layer or a weight."""
 
@@ -72,9 +72,10 @@ class Member:
     has_long_peer: bool = False  # of a list: it, or its like in another stage, has several modules
     numbering: tuple[str, int] | None = None  # of a list whose items the author named layer1, layer2...
     is_called: bool = False  # the author called it, so it is called however little it does
+    path: Scope = field(init=False)
 
     def __post_init__(self) -> None:
-        self.path: Scope = (*self.parent.path, self.name) if self.parent else ()
+        self.path = (*self.parent.path, self.name) if self.parent else ()
 
     def child(self, name: str) -> Member:
         if name not in self.children:
@@ -105,6 +106,14 @@ class Member:
         while pending:
             yield (member := pending.pop())
             if member.children:
+                pending += reversed(member.children.values())
+
+    def branches(self) -> Iterator[Member]:
+        """Itself and what is below it, but for layers and weights."""
+        pending = [self]
+        while pending:
+            if not (member := pending.pop()).is_leaf:
+                yield member
                 pending += reversed(member.children.values())
 
     @property
@@ -141,3 +150,7 @@ class Tree:
     subgraphs: dict[Graph, list[Node | Function]] = field(default_factory=dict)
     host: set[Value] = field(default_factory=set)  # computed on the host, where they are used
     counters: set[Value] = field(default_factory=set)  # host integers that are held in a variable
+
+    def steps_among(self, nodes: Iterable[Node]) -> list[Node]:
+        """The nodes that are not written out where their result is used."""
+        return [node for node in nodes if node.output not in self.host]

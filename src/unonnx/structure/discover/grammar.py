@@ -13,7 +13,7 @@ from typing import Literal
 
 from unonnx.ir.ops.traits import VIEWS
 from unonnx.structure.discover.inner import name_branches, name_cores
-from unonnx.structure.discover.units import Level, Unit
+from unonnx.structure.discover.units import POSITION, Level, Unit
 
 _ROUNDS = 24  # each merges one pair of every family, so this bounds the parts of a block
 _MOST_CLINGING = 16  # nodes
@@ -29,7 +29,7 @@ def find_repeats(top: Level) -> list[Unit]:
         else:
             name_branches(region, bodies)
     # Blocks that hold others are searched like the model itself.
-    inner = {r: Level(r.parts) for r in regions if r.kind == "branches" or any(p.is_block for p in r.parts)}
+    inner = {r: Level(r.parts) for r in regions if r.kind == "branches" or _holds_blocks(r)}
     levels = [top, *inner.values()]
     for level in levels:
         _match_bodies(level, bodies)
@@ -44,15 +44,19 @@ def find_repeats(top: Level) -> list[Unit]:
     while _make_lists(levels) | _merge_pairs(levels, are_listed=True):
         pass
     for region, level in inner.items():
-        region.parts[:] = level.units()
+        region.parts = level.units()
         heavy = [part for part in region.parts if part.layers]
         if len(heavy) == 1 and heavy[0].kind == "group":
             heavy[0].kind = "loose"  # it is all that the region does
     return top.units()
 
 
+def _holds_blocks(region: Unit) -> bool:
+    return region.height > 1 and any(part.is_block for part in region.parts)
+
+
 def _blocks(unit: Unit) -> Iterator[Unit]:
-    for part in unit.parts if unit.height else ():
+    for part in unit.parts if unit.height > 1 else ():
         yield from _blocks(part)
     if unit.kind in ("residual", "branches"):
         yield unit
@@ -97,7 +101,8 @@ def _attach_ends(levels: list[Level], what: Literal["block", "list"]) -> None:
         ends = [found for found in ends if found[0] is levels[0] or found[2] not in found[0].escaping]
         counts = Counter((unit.family, end.family) for _, unit, end in ends)
         # A change of layout belongs to the block only if the next one needs it.
-        needed = {(unit.family, end.family) for level, unit, end in ends if _leads_to_block(level, end)}
+        views = (found for found in ends if found[2].last.op in VIEWS)
+        needed = {(unit.family, end.family) for level, unit, end in views if _leads_to_block(level, end)}
         units = []
         for level, unit, end in ends:
             count, size = counts[unit.family, end.family], sizes[unit.family]
@@ -123,23 +128,25 @@ def _end_of(level: Level, block: Unit) -> Unit | None:
     is_postnorm = block.kind == "residual" and "prenorm" not in block.traits
     if end.kind == "norm" and not (is_postnorm or block.kind in ("list", "stage")):
         return None
+    if len(level.sources[end]) == 1:
+        return end
     # It may take a mask, but not the result of other layers.
     others = (source for source in level.sources[end] if source is not block)
     is_masked = all(source.is_light and len(level.users[source]) > 1 for source in others)
-    return end if is_masked and not (end.last.op == "Concat" and len(level.sources[end]) > 1) else None
+    return end if is_masked and end.last.op != "Concat" else None
 
 
 def _attach_to_layers(level: Level) -> None:
     """Other steps go with the layer before them, else with the one after them, else with each other."""
     for unit in level.units():
         before = level.before(unit) if unit.is_light and unit.kind != "summary" else None
-        if before is None or before.is_block or len(list(before.leaves())) > _MOST_CLINGING:
+        if before is None or before.is_block or len(before.leaves) > _MOST_CLINGING:
             continue
         if before.layers or len(level.sources[before]) == 1:
             level.merge([before, unit], "loose", before.family)
     for unit in level.units():
         before = level.before(unit) if unit.layers and not unit.is_block else None
-        if before and len(level.sources[before]) == 1 and all(map(_prepares, before.leaves())):
+        if before and len(level.sources[before]) == 1 and all(map(_prepares, before.leaves)):
             level.merge([unit, before], "loose", unit.family)
 
 
@@ -152,7 +159,7 @@ def _following(level: Level, unit: Unit) -> tuple[Unit, list[Unit]] | None:
     pending: list[tuple[Unit, list[Unit]]] = [(unit, [])]
     while pending:
         current, between = pending.pop()
-        for user in sorted(level.users[current], key=lambda user: user.position)[:2]:
+        for user in sorted(level.users[current], key=POSITION)[:2]:
             # What arrives after the unit, by a longer way, makes this edge a skip connection.
             others = (source for source in level.sources[user] if source is not current)
             if any(s.position > unit.position and (s.layers or "up" in s.traits) for s in others):
@@ -218,7 +225,7 @@ def _pair(level: Level, first: Unit, second: Unit, used_up: set[Hashable]) -> No
     if first not in level.sources or second not in level.sources:
         return  # two units of one family lead to the same one
     group = level.merge([first, second], "group", (first.family, second.family))
-    group.parts = []
+    group.parts = [first, second]
     for unit, other in ((first, second), (second, first)):
         # Attention and MLP make a layer, which stays one. So does a block that a stage is made of.
         is_layer = sum(part.kind == "residual" for part in unit.members()) > 1 and other.kind != "residual"
@@ -226,7 +233,6 @@ def _pair(level: Level, first: Unit, second: Unit, used_up: set[Hashable]) -> No
         is_piece = unit.kind in ("group", "branches") and unit.family in used_up and not is_whole
         if is_piece or unit.kind == "stage":
             unit.kind = "loose"
-        group.parts.append(unit)
 
 
 def _make_lists(levels: list[Level], *, only_blocks: bool = False) -> bool:
@@ -263,7 +269,7 @@ def _stages(run: list[Unit], items: list[Unit]) -> list[list[Unit]]:
         item
         for before, item in pairwise(items)
         if item.last.output.shape != before.last.output.shape or (item in widened and before not in widened)
-        if item.form != before.form or "down" in item.traits - before.traits
+        if item.form() != before.form() or "down" in item.traits - before.traits
     }
     if len(openers) == len(items) - 1:
         return [run]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from unonnx.structure.discover.units import ACTIVATIONS, Level, Unit
+from unonnx.structure.discover.units import ACTIVATIONS, POSITION, Level, Unit
 
 
 def name_cores(residual: Unit) -> None:
     """Norms, scales and changes of layout stay with the residual, around the attention or the MLP."""
+    if residual.layers < 2:
+        return
     level = Level(residual.parts)
     join = residual.parts[-1]
     for source in list(level.sources[join]):
@@ -61,7 +63,7 @@ def name_branches(region: Unit, bodies: set[tuple[Hashable, ...]]) -> None:
     """Each plain chain of layers from the fork to the join is a sequence."""
     level = Level(region.parts)
     chains: list[list[Unit]] = []
-    for end in sorted(level.sources[region.parts[-1]], key=lambda unit: unit.position):
+    for end in sorted(level.sources[region.parts[-1]], key=POSITION):
         chain: list[Unit] = []
         unit: Unit | None = end if level.after(end) else None
         while unit is not None and is_plain_step(unit):
@@ -86,7 +88,7 @@ def is_plain_step(unit: Unit) -> bool:
     return (
         all(
             leaf.kind in ("layer", "norm", "pool") or leaf.last.op in ACTIVATIONS or leaf.last.op == "Clip"
-            for leaf in unit.leaves()
+            for leaf in unit.leaves
         )
         and not unit.height
     )

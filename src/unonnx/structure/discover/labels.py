@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
-from functools import cache
 
 from unonnx.ir.graph import Node, Scope
 from unonnx.structure.discover.inner import is_plain_step
 from unonnx.structure.discover.keys import weights_of
-from unonnx.structure.discover.units import Unit
+from unonnx.structure.discover.units import POSITION, Unit
 
 _LISTS = ("blocks", "layers", "stages")
 
@@ -19,9 +18,9 @@ class Labels:
 
     def __init__(self, units: list[Unit], taken: set[str]) -> None:
         self.scopes: dict[Node, Scope] = {}
-        self._families = Counter(_kind_of(unit) for top in units for unit in _walk(top))
-        self._has_repeats = any(self._recurs(unit) for top in units for unit in _walk(top) if unit.is_block)
-        self._identity = cache(_identity)
+        merged = list(_merged(units))
+        self._families = Counter(map(_kind_of, merged))
+        self._has_repeats = any(self._recurs(unit) for unit in merged if unit.is_block)
         self._homes: dict[Hashable, Scope] = {}
         self._fill(units, (), taken)
 
@@ -48,32 +47,30 @@ class Labels:
                 yield unit
                 continue
             if unit.kind == "layer" and unit.name != "conv":
-                next(leaf for leaf in unit.leaves() if leaf.layers).name = unit.name
+                next(leaf for leaf in unit.leaves if leaf.layers).name = unit.name
             yield from self._members(unit.parts, is_layer)
 
     def _fill(self, units: Iterable[Unit], scope: Scope, taken: set[str], *, is_layer: bool = False) -> None:
-        members = sorted(self._members(units, is_layer), key=lambda unit: unit.position)
-        names = [_name(unit) for unit in members]
-        if "conv" in names:  # plain convolutions count along with those that have a norm
-            names = [name or "conv" * (u.last.op == "Conv") for name, u in zip(names, members, strict=True)]
-        lists = sum(name in _LISTS or name == "stage" for name in names)
-        names = ["stage" if lists > 1 and name in _LISTS else name for name in names]
-        firsts = {self._identity(unit): name for name, unit in zip(names, members, strict=True)}
+        members = sorted(self._members(units, is_layer), key=POSITION)
+        self.scopes |= {unit.last: scope for unit in members}
+        if named := _named(members):
+            self._place_named(named, scope, taken)
+
+    def _place_named(self, names: dict[Unit, str], scope: Scope, taken: set[str]) -> None:
+        firsts = {_identity(unit): name for unit, name in names.items()}
         totals, numbers = Counter(firsts.values()), Counter[str]()
-        for name, unit in zip(names, members, strict=True):
-            if not name:
-                self.scopes[unit.last] = scope
-            elif (home := self._homes.get(self._identity(unit))) is not None:
+        for unit, name in names.items():
+            if (home := self._homes.get(_identity(unit))) is not None:
                 self._place(unit, home)
-            else:
-                numbers[name] += 1
-                label = f"{name}{numbers[name]}" if totals[name] > 1 else name
-                while label in taken:
-                    label += "_"
-                self._place(unit, (*scope, label))
+                continue
+            numbers[name] += 1
+            label = f"{name}{numbers[name]}" if totals[name] > 1 else name
+            while label in taken:
+                label += "_"
+            self._place(unit, (*scope, label))
 
     def _place(self, unit: Unit, scope: Scope) -> None:
-        self._homes.setdefault(self._identity(unit), scope)
+        self._homes.setdefault(_identity(unit), scope)
         if not unit.parts:
             self.scopes[unit.last] = scope
         elif unit.kind in ("list", "sequence"):
@@ -83,22 +80,25 @@ class Labels:
 
     def _fill_list(self, unit: Unit, scope: Scope) -> None:
         if unit.kind == "sequence" or (not unit.parts[0].is_block and is_plain_step(unit)):
-            items = sorted(self._members(unit.parts, False), key=lambda item: item.position)
+            items = sorted(self._members(unit.parts, False), key=POSITION)
         else:
             items = [part for part in unit.parts if part.family == unit.family]
-        self.scopes |= {leaf.last: scope[:-1] for leaf in unit.leaves()}
-        is_shared = len(items) > 1 and len({self._identity(item) for item in items}) == 1
+        self.scopes |= {leaf.last: scope[:-1] for leaf in unit.leaves}
+        is_shared = len(items) > 1 and len({_identity(item) for item in items}) == 1
         for index, item in enumerate(items):
             if is_shared or (len(items) == len(scope) == 1):
                 self._place(item, (*scope[:-1], scope[-1].removesuffix("s")))
             else:
-                self._place(item, self._homes.get(self._identity(item), (*scope, str(index))))
+                self._place(item, self._homes.get(_identity(item), (*scope, str(index))))
 
 
-def _walk(unit: Unit) -> Iterator[Unit]:
-    yield unit
-    for part in unit.parts:
-        yield from _walk(part) if part.parts else ()
+def _merged(units: Iterable[Unit]) -> Iterator[Unit]:
+    """Those that have parts, at every depth."""
+    pending = list(units)
+    while pending:
+        if (unit := pending.pop()).parts:
+            pending += unit.parts
+            yield unit
 
 
 def _kind_of(unit: Unit) -> Hashable:
@@ -109,14 +109,17 @@ def _kind_of(unit: Unit) -> Hashable:
 
 def _identity(unit: Unit) -> Hashable:
     """Equal for two calls of one module."""
-    weights = tuple([weight for leaf in unit.leaves() for weight in weights_of(leaf.last)])
-    return (unit.kind, unit.form, weights) if weights else unit
+    if "shared" not in unit.traits:
+        return unit
+    return unit.kind, unit.form(), tuple(weight for leaf in unit.leaves for weight in weights_of(leaf.last))
 
 
 def _is_recurrence(unit: Unit) -> bool:
     """Whether it calls its layers over and over, as the steps of an unrolled loop do."""
-    layers = (leaf.last for leaf in unit.leaves() if leaf.layers)
-    return "softmax" not in unit.traits and any(len(w.uses) > 2 for n in layers for w in weights_of(n)[:1])
+    if "shared" not in unit.traits or "softmax" in unit.traits:
+        return False
+    layers = (leaf.last for leaf in unit.leaves if leaf.layers)
+    return any(len(w.uses) > 2 for n in layers for w in weights_of(n)[:1])
 
 
 def _only_wraps(residual: Unit) -> bool:
@@ -124,16 +127,26 @@ def _only_wraps(residual: Unit) -> bool:
     return all(part.kind == "part" or part.is_light for part in residual.members())
 
 
+def _named(members: list[Unit]) -> dict[Unit, str]:
+    """The members of one module that have a name in it, less its number."""
+    names = {unit: name for unit in members if (name := _name(unit))}
+    if "conv" in names.values():  # plain convolutions count along with those that have a norm
+        names = {u: names.get(u, "conv") for u in members if u in names or u.last.op == "Conv"}
+    if len(names) > 1 and sum(name in (*_LISTS, "stage") for name in names.values()) > 1:
+        return {unit: "stage" if name in _LISTS else name for unit, name in names.items()}
+    return names
+
+
 def _name(unit: Unit) -> str:
     if unit.name or not unit.parts:
         return unit.name
     members = list(unit.members())
     if unit.kind == "list":
-        if not unit.parts[0].is_block and any(leaf.last.op == "Conv" for leaf in members[0].leaves()):
+        if not unit.parts[0].is_block and any(leaf.last.op == "Conv" for leaf in members[0].leaves):
             return "features"
         if _is_stage(members[0]):
             return "stages"
-        is_dense = all(leaf.last.op != "Conv" for leaf in members[0].leaves())
+        is_dense = all(leaf.last.op != "Conv" for leaf in members[0].leaves)
         return "layers" if is_dense or _name(unit.parts[0]) == "layer" else "blocks"
     if _is_stage(unit):
         return "stage"

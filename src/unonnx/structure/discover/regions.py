@@ -8,7 +8,7 @@ from heapq import heappop, heappush
 
 from unonnx.ir.graph import Node, Value
 from unonnx.ir.ops.traits import CHANNEL_NORMS
-from unonnx.structure.discover.units import Level, Unit
+from unonnx.structure.discover.units import POSITION, Level, Unit
 
 # These two keep the search linear. No block is that large, and what is stays a plain sequence.
 _MOST_PARTS = 256
@@ -30,9 +30,11 @@ def find_regions(units: list[Unit]) -> Level:
 
 def _gather_constants(level: Level) -> None:
     """A weight that is computed, as by dequantizing it, is part of its layer."""
+    if all(level.sources.values()):
+        return
     for unit in level.units():
         for source in list(level.sources[unit]):
-            if not source.reads and not source.layers and level.after(source):
+            if level.after(source) and not level.sources[source] and not source.layers:
                 unit = level.attach(unit, source)
 
 
@@ -57,7 +59,7 @@ def _gather_layers(level: Level) -> None:
             del parts[0]  # a norm that was frozen has a shift too
         family = (kind, parts[0].kind == "activation")
         if len(parts) > 1:
-            unit = level.merge(parts, "layer")
+            unit = level.merge_as(sorted(parts, key=POSITION), "layer", family, (family,))
             unit.name = "conv" if unit.is_normed_layer else ""
         unit.family, unit.path = family, (family,)
 
@@ -122,8 +124,9 @@ def _between(level: Level, entry: Unit, candidates: list[Unit]) -> list[Unit]:
 def _merge_region(level: Level, entry: Unit, parts: list[Unit]) -> None:
     if max(part.height for part in parts) >= _HIGHEST:
         return
-    join = max(parts, key=lambda part: part.position)
+    join = max(parts, key=POSITION)
     is_direct = entry in level.sources[join]
+    is_prenorm = any(part.kind == "norm" and entry in level.sources[part] for part in parts)
     region = level.merge(parts, "join")
     region.height += 1
     traits, op = region.traits, join.last.op
@@ -132,7 +135,6 @@ def _merge_region(level: Level, entry: Unit, parts: list[Unit]) -> None:
     if op in ("Add", "Sum") and (region.layers or "norm" in traits) and not is_scores:
         region.kind = "residual"
         region.family = _residual_family(region)
-        is_prenorm = any(part.kind == "norm" and entry.last in part.reads for part in parts)
         region.traits |= {"prenorm"} if is_prenorm else set()
     elif op == "Mul" and is_direct and region.layers and "summary" in traits:
         region.kind, region.name, region.path = "gate", "se", ()
@@ -140,7 +142,7 @@ def _merge_region(level: Level, entry: Unit, parts: list[Unit]) -> None:
         region.kind = "branches"
         region.family = frozenset(token for part in parts for token in part.path)
     elif not region.layers:
-        region.family = region.form
+        region.family = region.form()
     region.traits |= {region.kind}
 
 
@@ -156,10 +158,10 @@ def _residual_family(region: Unit) -> Hashable:
 
 def _attends_to_other(region: Unit) -> bool:
     """Whether layers project more than one of the region's inputs."""
-    origins: dict[Node | Value, set[Node | Value]] = {read: {read} for read in region.reads}
+    origins: dict[Node | Value, set[Node | Value]] = {}
     projected: set[Node | Value] = set()
-    for leaf in sorted(region.leaves(), key=lambda unit: unit.position):
-        found = set().union(*(origins[read] for read in leaf.reads))
+    for leaf in sorted(region.leaves, key=POSITION):
+        found = set().union(*(origins.get(read, {read}) for read in leaf.reads))
         origins[leaf.last] = set() if leaf.layers or leaf.kind in ("product", "softmax") else found
         projected |= found if leaf.layers else set()
     return len(projected) > 1
@@ -168,20 +170,21 @@ def _attends_to_other(region: Unit) -> bool:
 def _regions(unit: Unit) -> Iterator[Unit]:
     if unit.height:
         yield unit
+    if unit.height > 1:
         for part in unit.parts:
             yield from _regions(part)
 
 
 def _outline(region: Unit) -> Hashable:
-    return region.kind, region.height, region.traits - {"plain", "activation"}
+    return region.kind, region.height, region.traits - {"plain", "activation", "shared"}
 
 
 def _dissolved(unit: Unit, outlines: Counter[Hashable]) -> list[Unit]:
     """The unit, or its parts if it is only an edge around a stretch of the model, as a U-Net's skips are."""
     if not unit.height:
         return [unit]
-    unit.parts = [inner for part in unit.parts for inner in _dissolved(part, outlines)]
-    blocks = sum(part.is_block for part in unit.parts)
+    if unit.height > 1:
+        unit.parts = [inner for part in unit.parts for inner in _dissolved(part, outlines)]
     spans_scales = {"up", "down"} <= unit.traits
-    is_edge = outlines[_outline(unit)] < 2 and blocks > 1
-    return unit.parts if is_edge or spans_scales else [unit]
+    is_edge = outlines[_outline(unit)] < 2 and sum(part.is_block for part in unit.parts) > 1
+    return list(unit.parts) if is_edge or spans_scales else [unit]

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from itertools import chain, count, groupby, pairwise
 
 from unonnx.errors import counted
-from unonnx.ir.graph import Graph, Model, Node, Scope
+from unonnx.ir.graph import Graph, Model, Node, Scope, Value
 from unonnx.ir.ops.signatures import SIZES
 from unonnx.ir.ops.traits import VIEWS
 from unonnx.ir.paths import common_scope, is_within, named_path
@@ -17,29 +17,31 @@ from unonnx.structure.discover.keys import are_keys, key_of, scopes_from_keys, w
 from unonnx.structure.discover.labels import Labels
 from unonnx.structure.discover.regions import find_regions
 from unonnx.structure.discover.stretches import is_unrolled_loop, narrow_cuts
-from unonnx.structure.discover.units import unit_of
+from unonnx.structure.discover.units import units_of
 from unonnx.structure.discover.wrappers import drop_wrappers
-from unonnx.structure.schedule import post_order
+from unonnx.structure.schedule import running_order
 
 _LONGEST_STRETCH = 160  # nodes
 
 
 def discover(model: Model) -> None:
+    everything = list(model.graph.walk())
+    weights = {node: held for node in everything if (held := weights_of(node))}
     # Keys, and the scopes of torch's exporters, are the author's structure, which is never redone.
-    has_keys = are_keys([node for node in model.graph.walk() if weights_of(node)])
-    from_torch = model.is_from_torch or bool(model.class_names)
-    if not (has_keys or from_torch):
-        normalize_scopes(model)
-    drop_wrappers(list(model.graph.walk()), keeps_keys=has_keys or from_torch)
-    finder = _Finder(model)
-    for graph in (model.graph, *(g for node in model.graph.walk() for g in node.subgraphs)):
-        nodes = _canonical_order(graph)
+    has_keys = are_keys(list(weights))
+    from_torch = has_authors_scopes(model)
+    if any(node.scope for node in everything):
+        if not (has_keys or from_torch):
+            normalize_scopes(model)
+        drop_wrappers(everything, keeps_keys=has_keys or from_torch)
+    finder = _Finder(everything, weights)
+    for graph in (model.graph, *(g for node in everything for g in node.subgraphs)):
         if has_keys:
-            scopes_from_keys(nodes)
+            scopes_from_keys(_canonical_order(graph))
         elif not from_torch:
-            finder.blocks(nodes)
-            nodes = _canonical_order(graph)
-        finder.long_stretches(nodes)
+            finder.blocks(_canonical_order(graph))
+        if _is_crowded(graph):
+            finder.long_stretches(_canonical_order(graph))
     if finder.lost:
         model.notes.append(
             f"The modules that were found in the graph hold {counted(len(finder.lost), 'weight')} "
@@ -47,20 +49,28 @@ def discover(model: Model) -> None:
         )
 
 
+def has_authors_scopes(model: Model) -> bool:
+    return model.is_from_torch or bool(model.class_names)
+
+
 def _canonical_order(graph: Graph) -> list[Node]:
     """An order in which equal layers read the same, however the file had them."""
-    own = set(graph.nodes)
+    order = running_order(graph.nodes, graph.sink.reads(), Node.reads)
+    return [node for node in order if node.op != SIZES]
 
-    def sources(node: Node) -> list[Node]:
-        return [value.producer for value in node.reads() if value.producer in own]
 
-    return [node for node in post_order(sources(graph.sink), sources) if node.op != SIZES]
+def _is_crowded(graph: Graph) -> bool:
+    """Whether a scope has enough nodes for a long stretch. A node that is alone counts as its parent's."""
+    sizes = Counter(node.scope for node in graph.nodes if node.op != SIZES)
+    sizes.update([scope[:-1] for scope, size in sizes.items() if scope and size == 1])
+    return max(sizes.values(), default=0) > _LONGEST_STRETCH
 
 
 class _Finder:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, nodes: list[Node], weights: dict[Node, list[Value]]) -> None:
+        self.weights = weights
         self.taken: dict[Scope, set[str]] = defaultdict(set)
-        for scope in {node.scope for node in model.graph.walk()}:
+        for scope in {node.scope for node in nodes}:
             for depth, name in enumerate(scope):
                 self.taken[scope[:depth]].add(name)
         self.lost: list[str] = []
@@ -68,7 +78,7 @@ class _Finder:
     def blocks(self, nodes: list[Node]) -> None:
         # A scope that holds a single layer counts as its parent's.
         weights = Counter(
-            n.scope[:depth] for n in nodes if weights_of(n) for depth in range(len(n.scope) + 1)
+            n.scope[:depth] for n in nodes if n in self.weights for depth in range(len(n.scope) + 1)
         )
         levels: dict[Scope, list[Node]] = defaultdict(list)
         for node in nodes:
@@ -80,11 +90,7 @@ class _Finder:
 
     def _blocks(self, nodes: list[Node], scope: Scope) -> None:
         exits = _side_exits(nodes)
-        from_constants: set[Node] = set()
-        for node in nodes:
-            if all(value.data is not None or value.producer in from_constants for value in node.reads()):
-                from_constants.add(node)
-        units = [unit_of(node, at, from_constants) for at, node in enumerate(nodes) if node not in exits]
+        units = units_of([node for node in nodes if node not in exits], self.weights)
         found = Labels(find_repeats(find_regions(units)), self.taken[scope]).scopes
         for node in exits:
             source = node.operands[0].producer
@@ -115,11 +121,13 @@ class _Finder:
                     self._move(node, (*scope, name, str(index)))
 
     def _move(self, node: Node, scope: Scope) -> None:
-        for inner in (node, *(n for graph in node.subgraphs for n in graph.walk())):
-            inner.scope = scope
-            for weight in weights_of(inner):
-                self.lost += [weight.name] if named_path(weight.name) else []
-                weight.name = ""  # it would pull the weight out of its block
+        node.scope = scope
+        for weight in self.weights.get(node, ()):
+            self.lost += [weight.name] if named_path(weight.name) else []
+            weight.name = ""  # it would pull the weight out of its block
+        for graph in node.subgraphs:
+            for inner in graph.nodes:
+                self._move(inner, scope)
 
 
 def _side_exits(nodes: list[Node]) -> dict[Node, None]:
@@ -141,7 +149,7 @@ def _order_operands(nodes: list[Node]) -> None:
     depths: dict[Node | None, int] = {}
     firsts: dict[Hashable, list[Hashable]] = {}
     for node in nodes:
-        depth = depths[node] = 1 + max((depths.get(value.producer, 0) for value in node.operands), default=0)
+        depth = depths[node] = 1 + max([0] + [depths.get(value.producer, 0) for value in node.operands])
         if node.op not in ("Add", "Mul") or not node.scope:
             continue
         marks: list[Hashable] = [

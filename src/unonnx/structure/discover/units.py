@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 from operator import attrgetter
 
 from unonnx.ir.graph import Node, Value
@@ -17,12 +18,11 @@ from unonnx.ir.ops.traits import (
     UNARY,
     named,
 )
-from unonnx.structure.discover.keys import weights_of
 
 ACTIVATIONS = named("Elu Gelu HardSigmoid HardSwish LeakyRelu Mish PRelu Relu Selu Sigmoid Swish Tanh")
 _CONVOLUTIONS = CONVOLUTIONS | {"ConvInteger", "QLinearConv"}
 _PRODUCTS = named(f"{LINEAR} Einsum Gemm MatMul MatMulInteger QLinearMatMul com.microsoft.MatMulNBits")
-_POSITION = attrgetter("position")
+POSITION = attrgetter("position")
 _KINDS = {
     **dict.fromkeys(ACTIVATIONS | (UNARY - {"Cast", "Neg", "Not"}), "activation"),
     **dict.fromkeys(CHANNEL_NORMS | FEATURE_NORMS, "norm"),
@@ -47,24 +47,23 @@ class Unit:
     kind: str
     last: Node  # makes the result
     position: int  # of that node in the running order
-    reads: dict[Node | Value, None]  # what it takes from outside: nodes, and the graph's inputs
     family: Hashable  # equal for units that an author would write with one class
-    form: int  # equal for units with the same operators and edges, whatever their sizes
-    parts: list[Unit] = field(default_factory=list)
+    traits: frozenset[str]  # the kinds of all that is in it, "down" or "up" if it resamples, and "shared"
+    parts: Sequence[Unit] = ()
+    leaves: Sequence[Unit] = ()  # one for each node
+    reads: Sequence[Node | Value] = ()  # of a leaf: the nodes and the graph's inputs that it takes
     path: tuple[Hashable, ...] = ()  # the layers on its longest path
-    traits: frozenset[str] = frozenset()  # the kinds of all that is in it, and "down" or "up" if it resamples
     layers: int = 0
     height: int = 0  # of the regions nested in it
     name: str = ""
 
-    def leaves(self) -> Iterator[Unit]:
-        pending = [self]
-        while pending:
-            unit = pending.pop()
-            if unit.parts:
-                pending += unit.parts[::-1]
-            else:
-                yield unit
+    def form(self) -> int:
+        """Equal for units with the same operators and edges, whatever their sizes."""
+        forms: dict[Node | Value, int] = {}
+        for leaf in sorted(self.leaves, key=POSITION):
+            before = sorted({read: forms[read] for read in leaf.reads if read in forms}.values())
+            forms[leaf.last] = hash((leaf.family, *before))
+        return forms[self.last]
 
     def members(self) -> Iterator[Unit]:
         for part in self.parts:
@@ -84,26 +83,49 @@ class Unit:
         return not (self.layers or self.is_block)
 
 
-def unit_of(node: Node, position: int, from_constants: set[Node]) -> Unit:
-    variables = [value for value in node.reads() if value.data is None]
-    reads = {v.producer or v: None for v in variables if v.producer is None or v.producer.op != SIZES}
-    holds = any(v.data is not None or v.producer in from_constants for v in node.operands[:2])
-    kind, traits = _KINDS.get(node.op, "plain"), set()
-    family: Hashable = kind if kind == "activation" else node.op
+def units_of(nodes: Iterable[Node], weights: Mapping[Node, list[Value]]) -> list[Unit]:
+    """One for each node. `weights` has those of the nodes that hold any."""
+    units: list[Unit] = []
+    fixed: set[Node | Value] = set()  # computed from constants alone
+    for position, node in enumerate(nodes):
+        reads = [value.producer or value for value in node.reads() if value.data is None]
+        if fixed.issuperset(reads):
+            fixed.add(node)
+        held = weights.get(node, ())
+        kind, family = _classify(node, bool(held), fixed)
+        is_shared = bool(held) and any(len(weight.uses) > 1 for weight in held)
+        unit = Unit(kind, node, position, family, _traits(kind, _resampling(node, kind), is_shared))
+        unit.leaves = [unit]
+        unit.reads = [read for read in reads if isinstance(read, Value) or read.op != SIZES]
+        if kind == "layer":
+            unit.layers, unit.path = 1, (family,)
+        units.append(unit)
+    return units
+
+
+def _classify(node: Node, has_weights: bool, fixed: set[Node | Value]) -> tuple[str, Hashable]:
+    """A node's kind and family."""
+    if kind := _KINDS.get(node.op):
+        return kind, kind if kind == "activation" else node.op
     if node.op in _CONVOLUTIONS:
-        kind, family = "layer", _convolution(node)
-    elif node.op in _PRODUCTS:
-        kind, family = ("layer", "linear") if holds or node.op == "QLinearMatMul" else ("product", node.op)
-    elif kind == "plain" and weights_of(node):
-        kind = "layer" if node.op == "Gather" or node.subgraphs else "scale"
+        return "layer", _convolution(node)
+    if node.op in _PRODUCTS:
+        holds = any(value.data is not None or value.producer in fixed for value in node.operands[:2])
+        return ("layer", "linear") if holds or node.op == "QLinearMatMul" else ("product", node.op)
+    if has_weights:
+        return "layer" if node.op == "Gather" or node.subgraphs else "scale", node.op
+    return "plain", node.op
+
+
+def _resampling(node: Node, kind: str) -> str:
     if kind == "resize" or node.op == "ConvTranspose":
-        traits.add("up")
-    elif kind in ("layer", "pool") and max(node.attribute("strides") or [1]) > 1:
-        traits.add("down")
-    unit = Unit(kind, node, position, reads, family, hash(family), traits=frozenset({kind, *traits}))
-    if kind == "layer":
-        unit.layers, unit.path = 1, (family,)
-    return unit
+        return "up"
+    return "down" if kind in ("layer", "pool") and max(node.attribute("strides") or [1]) > 1 else ""
+
+
+@cache
+def _traits(kind: str, resampling: str, is_shared: bool) -> frozenset[str]:
+    return frozenset({kind, resampling or kind, "shared" if is_shared else kind})
 
 
 def _convolution(node: Node) -> str:
@@ -115,25 +137,23 @@ def _convolution(node: Node) -> str:
     return "depthwise" if node.attribute("group", 1) > 1 else "spatial"
 
 
+Edges = dict[Unit, dict[Unit, None]]  # ordered sets
+
+
 class Level:
     """Sibling units, and the edges between them. What they read from outside stands in as an `input`."""
 
-    def __init__(self, units: Iterable[Unit]) -> None:
-        self.sources: dict[Unit, dict[Unit, None]] = {}
-        self.users: dict[Unit, dict[Unit, None]] = {}
-        owners: dict[Node | Value, Unit] = {}
-        units = list(units)
-        for unit in units:
-            for leaf in unit.leaves() if unit.parts else (unit,):
-                owners[leaf.last] = unit
-            self.users[unit] = {}
-        for unit in units:
-            for read in unit.reads:
-                if read not in owners:
-                    owners[read] = Unit("input", unit.last, -1, {}, "input", 0)
-                    self.users[owners[read]] = {}
-                self.users[owners[read]][unit] = None
-            self.sources[unit] = {owners[read]: None for read in unit.reads}
+    def __init__(self, units: Sequence[Unit]) -> None:
+        owners: dict[Node | Value, Unit] = {leaf.last: unit for unit in units for leaf in unit.leaves}
+        self.sources: Edges = {unit: {} for unit in units}
+        self.users: Edges = {unit: {} for unit in units}
+        edges = ((read, unit) for unit in units for leaf in unit.leaves for read in leaf.reads)
+        for read, unit in edges:
+            if read not in owners:
+                owners[read] = Unit("input", unit.last, -1, "input", frozenset())
+                self.users[owners[read]] = {}
+            if (source := owners[read]) is not unit:
+                self.users[source][unit] = self.sources[unit][source] = None
         # Results that are also needed elsewhere.
         self.escaping = {
             unit
@@ -142,10 +162,9 @@ class Level:
             for user, _ in value.uses
             if user not in owners and user.op != SIZES
         }
-        self.owners = owners  # of nodes, as they were at the start
 
     def units(self) -> list[Unit]:
-        return sorted(self.sources, key=_POSITION)
+        return sorted(self.sources, key=POSITION)
 
     def after(self, unit: Unit) -> Unit | None:
         """The one unit that takes this one's results, if nothing else needs them."""
@@ -159,48 +178,50 @@ class Level:
         return source if len(sources) == 1 and self.after(source := next(iter(sources))) else None
 
     def merge(self, parts: Iterable[Unit], kind: str, family: Hashable = None) -> Unit:
-        ordered = sorted(parts, key=_POSITION)
-        unit = Unit(kind, ordered[-1].last, ordered[-1].position, {}, family, 0, ordered)
-        paths: dict[Unit, tuple[Hashable, ...]] = {}
-        forms: dict[Unit, int] = {}
-        for part in ordered:
-            longest: tuple[Hashable, ...] = ()
-            before = []
-            for source in self.sources[part]:
-                if source in paths:
-                    longest = paths[source] if len(paths[source]) > len(longest) else longest
-                    before.append(forms[source])
-            paths[part] = longest + part.path if kind != "list" else part.path
-            forms[part] = hash((part.form, *sorted(before)))
-            unit.reads |= part.reads
-            unit.layers += part.layers
-            unit.height = max(unit.height, part.height)
-        for leaf in unit.leaves():
-            unit.reads.pop(leaf.last, None)
-        unit.path, unit.form = paths[ordered[-1]], forms[ordered[-1]]
-        unit.family = unit.path if family is None else family
-        unit.traits = frozenset([kind]).union(*[part.traits for part in ordered])
-        self._replace(paths.keys(), unit)
-        return unit
-
-    def _replace(self, parts: Iterable[Unit], unit: Unit) -> None:
-        inside = dict.fromkeys(parts)
-        sources = {s: None for part in inside for s in self.sources.pop(part) if s not in inside}
-        users = {u: None for part in inside for u in self.users.pop(part) if u not in inside}
-        for others, edges in ((sources, self.users), (users, self.sources)):
-            for other in others:
-                found = edges[other]
-                for part in found.keys() & inside.keys():
-                    del found[part]
-                found[unit] = None
-        self.sources[unit], self.users[unit] = sources, users
-        if not self.escaping.isdisjoint(inside):
-            self.escaping.add(unit)
+        ordered = sorted(parts, key=POSITION)
+        path = ordered[-1].path if kind == "list" else self._longest_path(ordered)
+        return self.merge_as(ordered, kind, path if family is None else family, path)
 
     def attach(self, unit: Unit, other: Unit) -> Unit:
         """Add a unit to its neighbour, which stays what it was."""
-        merged = self.merge([unit, other], unit.kind, unit.family)
-        merged.name, merged.path = unit.name, unit.path
+        parts = [unit, other] if unit.position < other.position else [other, unit]
+        merged = self.merge_as(parts, unit.kind, unit.family, unit.path)
+        merged.name = unit.name
         if unit.parts:
             unit.kind, unit.name = "loose", ""
         return merged
+
+    def merge_as(self, parts: list[Unit], kind: str, family: Hashable, path: tuple[Hashable, ...]) -> Unit:
+        """`parts` is in running order."""
+        leaves: list[Unit] = []
+        unit = Unit(
+            kind, parts[-1].last, parts[-1].position, family, frozenset([kind]), parts, leaves, (), path
+        )
+        for part in parts:
+            leaves += part.leaves
+            unit.traits |= part.traits
+            unit.layers += part.layers
+            unit.height = max(unit.height, part.height)
+        inside = dict.fromkeys(parts)
+        _redirect(self.sources, self.users, inside, unit)
+        _redirect(self.users, self.sources, inside, unit)
+        if not self.escaping.isdisjoint(inside):
+            self.escaping.add(unit)
+        return unit
+
+    def _longest_path(self, parts: list[Unit]) -> tuple[Hashable, ...]:
+        paths: dict[Unit, tuple[Hashable, ...]] = {}
+        for part in parts:
+            before = [paths[source] for source in self.sources[part] if source in paths]
+            paths[part] = max(before, key=len) + part.path if before else part.path
+        return paths[parts[-1]]
+
+
+def _redirect(edges: Edges, reverse: Edges, parts: Collection[Unit], unit: Unit) -> None:
+    """Give `unit` the edges that lead out of its parts."""
+    outside = edges[unit] = {}
+    for part in parts:
+        for other in edges.pop(part):
+            if other not in parts:
+                del reverse[other][part]
+                outside[other] = reverse[other][unit] = None
