@@ -13,8 +13,12 @@ from typing import TYPE_CHECKING
 from unonnx.conversion import compile_model, with_cut
 from unonnx.errors import UnonnxError
 from unonnx.export.stamp import IN_MEMORY, fingerprint, stamped
-from unonnx.files.folder import OPTIONS_FILE, is_users, write_folder
+from unonnx.files import safetensors
+from unonnx.files.folder import OPTIONS_FILE, WEIGHTS_FILE, is_users, write_folder
+from unonnx.files.head_start import HeadStart
+from unonnx.ir.graph import Model
 from unonnx.options import Options, Progress, quiet
+from unonnx.passes.learned.uses import likely_stored_as_they_are
 from unonnx.passes.redeclare.request import Shapes
 from unonnx.pipeline import TreeRow
 from unonnx.plugins.operators import defined_in
@@ -84,10 +88,17 @@ def convert(
     progress("Loading")
     source = load_proto(model)
     options = with_cut(source, options, start, end)
-    compiled, result = compile_model(source, options, progress)
-    progress("Writing")
     writer = options.new_target()
     with ExitStack() as stack:
+        head_start = stack.enter_context(HeadStart(folder))
+
+        def begin_copying(settled: Model) -> None:
+            if weights is None and writer.weights_file == WEIGHTS_FILE:
+                count = sum(value.is_weight for value in settled.verdicts)
+                safetensors.begin(head_start, likely_stored_as_they_are(settled), count)
+
+        compiled, result = compile_model(source, options, progress, on_weights=begin_copying)
+        progress("Writing")
         stored = result.weights
         if weights is not None:
             from unonnx.export.tuned_weights import replacement
@@ -117,6 +128,7 @@ def convert(
             layout=target,
             weights_file=writer.weights_file,
             fixtures=fixtures,
+            head_start=head_start,
         )
     verification = None
     if verify:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
@@ -22,7 +22,12 @@ from unonnx.reader.defaults import lists_initializers
 
 @without_collection()
 def compile_model(
-    source: ModelSource, options: Options, progress: Progress = quiet, *, until: str = "write"
+    source: ModelSource,
+    options: Options,
+    progress: Progress = quiet,
+    *,
+    until: str = "write",
+    on_weights: Callable[[Model], object] = quiet,
 ) -> tuple[Model, Result]:
     """From a file to source text and weights, in memory. `until` names the last stage to run."""
     progress("Reading")
@@ -30,7 +35,7 @@ def compile_model(
     notes: list[str] = []
     while True:
         try:
-            model, _, result, *_ = run_stages(file, options, progress, until)
+            model, _, result, *_ = run_stages(file, options, progress, until, on_weights=on_weights)
         except BatchRefused as refusal:
             options = replace(options, free_batch=False)
             notes.append(f"The batch stays 1, since a larger one cannot be written: {refusal}")

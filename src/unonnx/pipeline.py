@@ -85,8 +85,12 @@ def run_stages(
     until: str,
     sizes: Mapping[Axis, Dim] | None = None,
     earlier: Draft | None = None,
+    on_weights: Callable[[Model], object] = quiet,
 ) -> Draft:
-    """`until` names the last stage to run. `sizes` replace some that the inputs declare."""
+    """`until` names the last stage to run. `sizes` replace some that the inputs declare.
+
+    `on_weights` is called as soon as it is known what trains.
+    """
     tensors = earlier.tensors if earlier else {}
     target, model = options.new_target(), _read(source, options, tensors)
     plugin_steps = route_to_plugins(model, options.target, target, options.plugins)
@@ -124,6 +128,8 @@ def run_stages(
             if options.dump_ir and name != "write":
                 text = f"# After {name}, written by unonnx.\n{dump(model)}"
                 draft.result.files[f"ir/{len(draft.result.files) + 1:02}-{name}.txt"] = text
+        if name == "weights":
+            on_weights(model)
         if name == until:
             break
     return draft

@@ -8,13 +8,13 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from unonnx.errors import UnonnxError
 from unonnx.export.function_calls import nodes_in
+from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
 from unonnx.options import Options
 from unonnx.reader import Source
@@ -51,18 +51,29 @@ def fingerprint(source: Source) -> str:
     reader, samples = TensorReader(source), set()
     for tensor in stored_tensors(source.skeleton):
         if tensor.data_type in (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16, DType.FLOAT64):
-            try:
-                array = reader.dense(tensor, tensor.name).load()
-            except UnonnxError:  # nothing reads it, or the conversion would have failed
-                continue
-            step = max(array.size // _SAMPLED, 1)
-            samples.add(str(array.shape).encode() + np.ravel(array)[::step].tobytes())
+            # A tensor that cannot be read is used nowhere, or the conversion would have failed.
+            with suppress(UnonnxError, OSError):
+                data = reader.dense(tensor, tensor.name)
+                samples.add(str(data.shape).encode() + _sample(data))
     steps = [
-        f"{node.op_type}{[given.floats[:_SAMPLED] for given in node.attribute if given.floats]}".encode()
+        f"{node.op_type}{[given.floats[:_SAMPLED] for given in node.attribute[:] if given.floats]}".encode()
         for node in nodes_in(source.skeleton.graph, *source.skeleton.functions)
         if node.op_type not in ("Constant", "Identity")
     ]
     return _short([*sorted(samples), *sorted(steps)])
+
+
+def _sample(data: Data) -> bytes:
+    step = max(data.size // _SAMPLED, 1)
+    if data.extent is None:
+        return data.load().ravel()[::step].tobytes()
+    # Reading an element takes a fraction of the time that mapping its page does.
+    (path, start, length), width, elements = data.extent, data.dtype.numpy.itemsize, []
+    with path.open("rb", buffering=0) as file:
+        for offset in range(start, start + length, step * width):
+            file.seek(offset)
+            elements.append(file.read(width))
+    return b"".join(elements)
 
 
 def digest(files: Mapping[str, str], target: str) -> str:

@@ -18,7 +18,8 @@ from typing import Any
 
 from unonnx.errors import UnonnxError
 from unonnx.files import tensor_files
-from unonnx.files.scratch import scratch_folder
+from unonnx.files.head_start import HeadStart
+from unonnx.files.scratch import nearest_folder, scratch_folder
 from unonnx.ir.tensor import Data
 
 WEIGHTS_FILE = "model.safetensors"
@@ -80,6 +81,7 @@ def write_folder(
     layout: str = "",
     weights_file: str = WEIGHTS_FILE,
     fixtures: Mapping[str, Mapping[str, Data]] = MappingProxyType({}),
+    head_start: HeadStart | None = None,
 ) -> list[str]:
     """Return the names of the files, relative to `folder`.
 
@@ -93,9 +95,7 @@ def write_folder(
     try:
         folder = Path(os.path.realpath(folder))
         replaced = _files_to_replace(names, texts, folder, force)
-        # Renaming is atomic only within one file system.
-        nearest = next(path for path in (folder, *folder.parents) if path.exists())
-        with scratch_folder(nearest) as scratch:
+        with scratch_folder(nearest_folder(folder)) as scratch:
             new = Path(scratch, "new")
             for name in names:
                 (new / name).parent.mkdir(parents=True, exist_ok=True)
@@ -103,7 +103,7 @@ def write_folder(
                 (new / name).write_bytes(text.encode())
             manifest = json.dumps({"files": names, "options": options})
             marks = {"format": "pt", "unonnx": manifest} | ({"layout": layout} if layout else {})
-            tensor_files.write(new / weights_file, weights, marks)
+            tensor_files.write(new / weights_file, weights, marks, head_start)
             for name, tensors in fixtures.items():
                 tensor_files.write(new / name, tensors, {"about": _FIXTURE_TITLE})
             if folder.exists():

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from unonnx.errors import UnsupportedError
 from unonnx.files.blocks import raw_blocks, stored_at, write_behind
-from unonnx.ir.tensor import Data
+from unonnx.files.head_start import HeadStart
+from unonnx.ir.tensor import Data, Extent
 from unonnx.ir.types import DType
 from unonnx.progress import tracked
 
@@ -46,17 +49,28 @@ CARRIERS = {
     DType.FLOAT6E3M2: DType.FLOAT32,
 }
 _ALIGNMENT = 64  # what vectorized kernels want of a tensor that is mapped rather than copied
+_ROOM_FOR_METADATA, _ROOM_FOR_AN_ENTRY = 64 * _ALIGNMENT, 3 * _ALIGNMENT  # in a header that is not yet known
 _MAX_HEADER = 100_000_000  # the format's own limit
 
 
-def write(path: Path, weights: Mapping[str, Data], metadata: Mapping[str, str]) -> None:
+def begin(head_start: HeadStart, likely: Iterable[Data], count: int) -> None:
+    """Start to copy the tensors that will likely be stored as they are, in a file of about `count`."""
+    extents = (data.extent for data in likely if data.extent and data.extent.length % _ALIGNMENT == 0)
+    head_start.begin(list(dict.fromkeys(extents)), _ROOM_FOR_METADATA + _ROOM_FOR_AN_ENTRY * count)
+
+
+def write(
+    path: Path, weights: Mapping[str, Data], metadata: Mapping[str, str], head_start: HeadStart | None = None
+) -> None:
     stored = {key: CARRIERS.get(data.dtype, data.dtype) for key, data in weights.items()}
     for key, dtype in stored.items():
         if dtype not in _CODES:
             raise UnsupportedError(f"weight {key!r} is of type {dtype}, which safetensors cannot hold")
     lengths = {key: data.size * stored[key].numpy.itemsize for key, data in weights.items()}
+    foreseen = _foreseen(weights, head_start.extents) if head_start else []
     # The format allows no gaps, so the tensors whose lengths keep the alignment go first.
-    keys = sorted(weights, key=lambda key: -math.gcd(lengths[key], _ALIGNMENT))
+    aligned = sorted(weights, key=lambda key: -math.gcd(lengths[key], _ALIGNMENT))
+    keys = list(dict.fromkeys([*foreseen, *aligned]))
     header: dict[str, Any] = {"__metadata__": dict(metadata)}
     offset = 0
     for key in keys:
@@ -64,10 +78,22 @@ def write(path: Path, weights: Mapping[str, Data], metadata: Mapping[str, str]) 
         header[key] = {"dtype": _CODES[stored[key]], "shape": weights[key].shape, "data_offsets": extent}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-(8 + len(text)) % _ALIGNMENT)
-    with path.open("wb") as file:
+    copied = 0
+    if head_start and foreseen and 8 + len(text) <= head_start.offset:
+        text = text.ljust(head_start.offset - 8)
+        copied = min(head_start.hand_over(path), len(foreseen))
+    with path.open("r+b" if copied else "wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
-        waiting = tracked(keys, "tensors", fewest=2)
+        file.seek(sum(lengths[key] for key in keys[:copied]), os.SEEK_CUR)
+        waiting = tracked(keys[copied:], "tensors", fewest=2)
         write_behind(file, (b for key in waiting for b in raw_blocks(key, weights[key], stored[key])))
+        file.truncate()
+
+
+def _foreseen(weights: Mapping[str, Data], planned: Iterable[Extent]) -> list[str]:
+    """The keys of the planned extents, up to the first that is not stored after all."""
+    keys = {data.extent: key for key, data in weights.items()}
+    return [keys[extent] for extent in takewhile(keys.__contains__, planned)]
 
 
 def read(path: Path) -> dict[str, Data]:

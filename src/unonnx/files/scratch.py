@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+
+def nearest_folder(folder: Path) -> Path:
+    """The folder, or its closest parent that exists. Renaming is atomic only within one file system."""
+    real = Path(os.path.realpath(folder))
+    return next(path for path in (real, *real.parents) if path.exists())
 
 
 @contextmanager

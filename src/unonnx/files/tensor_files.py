@@ -8,14 +8,20 @@ from typing import Any
 
 from unonnx.errors import UnonnxError
 from unonnx.files import burnpack, safetensors
+from unonnx.files.head_start import HeadStart
 from unonnx.ir.tensor import Data
 
 SUFFIXES = {"safetensors": ".safetensors", "burnpack": ".bpk"}
 _DAMAGE = (ValueError, LookupError, TypeError, RecursionError)
 
 
-def write(path: Path, tensors: Mapping[str, Data], metadata: Mapping[str, str]) -> None:
-    (burnpack if path.suffix == SUFFIXES["burnpack"] else safetensors).write(path, tensors, metadata)
+def write(
+    path: Path, tensors: Mapping[str, Data], metadata: Mapping[str, str], head_start: HeadStart | None = None
+) -> None:
+    if path.suffix == SUFFIXES["burnpack"]:
+        burnpack.write(path, tensors, metadata)
+    else:
+        safetensors.write(path, tensors, metadata, head_start)
 
 
 def read(path: Path) -> dict[str, Data]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +16,12 @@ from unonnx.ir.types import DType
 
 Array = NDArray[Any]
 _WORTH_FETCHING = 4096  # elements
+
+
+class Extent(NamedTuple):
+    path: Path
+    offset: int
+    length: int  # in bytes
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -29,6 +36,7 @@ class Data:
     load: Callable[[], Array]
     origin: InFile | Copy[Data] | Derived[Data] | None = None
     is_remote: bool = False  # loading downloads it
+    extent: Extent | None = None  # where a file has the very bytes of a large tensor
 
     @staticmethod
     def of(values: ArrayLike, dtype: DType | None = None) -> Data:
@@ -123,4 +131,4 @@ class Data:
                     yield from source.roots()
 
     def with_origin(self, origin: InFile | Copy[Data]) -> Data:
-        return Data(self.dtype, self.shape, self.load, origin, self.is_remote)
+        return Data(self.dtype, self.shape, self.load, origin, self.is_remote, self.extent)

@@ -150,8 +150,8 @@ def _graph_tensors(graph: onnx.GraphProto) -> Iterator[TensorProto]:
 
 def _node_tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
     for node in nodes:
-        for attribute in node.attribute:
-            yield from attribute.tensors
+        for attribute in node.attribute[:]:
+            yield from attribute.tensors[:]
             if attribute.HasField("t"):
                 yield attribute.t
             elif attribute.HasField("sparse_tensor"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import mmap
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from unonnx import limits
 from unonnx.errors import UnonnxError, brief
-from unonnx.ir.tensor import Array, Data
+from unonnx.ir.tensor import Array, Data, Extent
 from unonnx.ir.types import DType
 from unonnx.reader.declared import read_dtype
 from unonnx.reader.sources import Source, external_fields, is_lfs_pointer
@@ -47,10 +47,10 @@ class TensorReader:
             fetch = cache(lambda: _decoded(np.frombuffer(remote.read(*extent), np.uint8), dtype, shape))
             return Data(dtype, shape, fetch, is_remote=True)
         if size > _SMALL and not self.check_weights:
-            return Data(dtype, shape, lambda: self._loader(tensor, name, dtype, shape)())
-        load = self._loader(tensor, name, dtype, shape)
+            return Data(dtype, shape, lambda: self._loader(tensor, name, dtype, shape)[0]())
+        load, where = self._loader(tensor, name, dtype, shape)
         if size > _SMALL and dtype is not DType.STRING:
-            return Data(dtype, shape, load)
+            return Data(dtype, shape, load, extent=None if dtype in _PACKED_BITS else where)
         array = np.array(load())
         array.setflags(write=False)
         return Data(dtype, shape, lambda: array)
@@ -81,7 +81,7 @@ class TensorReader:
 
     def _loader(
         self, tensor: TensorProto, name: str, dtype: DType, shape: tuple[int, ...]
-    ) -> Callable[[], Array]:
+    ) -> tuple[Callable[[], Array], Extent | None]:
         size = math.prod(shape)
         needed = byte_size(dtype, size)
 
@@ -94,27 +94,30 @@ class TensorReader:
 
         fields = external_fields(tensor)
         if fields is not None and dtype is not DType.STRING:
-            file, offset, length = self._extent(fields, name, needed)
-            require(length, needed, "bytes")
-            return lambda: _mapped(file, offset, needed, dtype, shape)
+            extent = self._extent(fields, name, needed)
+            require(extent.length, needed, "bytes")
+            return partial(_mapped, extent, dtype, shape), extent
         if tensor.HasField("raw_data") and dtype is not DType.STRING:
             raw = tensor.raw_data
-            if (path := self.source.path) and (extent := self.source.extents.get(raw)):
-                require(extent[1], needed, "bytes")
-                return lambda: _mapped(path, *extent, dtype, shape)
+            if (path := self.source.path) and (inside := self.source.extents.get(raw)):
+                extent = Extent(path, *inside)
+                require(extent.length, needed, "bytes")
+                return partial(_mapped, extent, dtype, shape), extent
             require(len(raw), needed, "bytes")
             if size <= _SMALL and dtype not in _PACKED_BITS:
-                return lambda: np.frombuffer(raw, dtype.numpy).reshape(shape)
+                return lambda: np.frombuffer(raw, dtype.numpy).reshape(shape), None
         else:
             entries = (
                 needed if _PACKED_BITS.get(dtype) in (2, 4) else size * (2 if dtype.numpy.kind == "c" else 1)
             )
             require(len(getattr(tensor, helper.tensor_dtype_to_field(dtype))), entries, "values")
         if dtype is DType.STRING:
-            return lambda: np.array([read_text(s, name) for s in tensor.string_data], object).reshape(shape)
-        return lambda: numpy_helper.to_array(tensor)
+            return lambda: np.array([read_text(s, name) for s in tensor.string_data], object).reshape(
+                shape
+            ), None
+        return lambda: numpy_helper.to_array(tensor), None
 
-    def _extent(self, fields: dict[str, str], name: str, needed: int) -> tuple[Path, int, int]:
+    def _extent(self, fields: dict[str, str], name: str, needed: int) -> Extent:
         location = fields["location"]
         if location not in self._files:
             try:
@@ -128,7 +131,7 @@ class TensorReader:
                 f"external data file {location!r} is too short: it has {available:,} bytes, "
                 f"and tensor {name!r} ends at {offset + length:,}"
             )
-        return file, offset, length
+        return Extent(file, offset, length)
 
     def _data_file(self, location: str) -> tuple[Path, int]:
         """The file and its size, now that it is known to be readable."""
@@ -175,8 +178,9 @@ def _check_shape(shape: tuple[int, ...], name: str) -> None:
         raise UnonnxError(f"tensor {name!r} has the impossible shape {list(shape[: limits.RANK + 1])}")
 
 
-def _mapped(file: Path, offset: int, length: int, dtype: DType, shape: tuple[int, ...]) -> Array:
+def _mapped(extent: Extent, dtype: DType, shape: tuple[int, ...]) -> Array:
     """Each load has a mapping of its own, so neither pages nor file handles pile up."""
+    file, offset, length = extent
     if not length:
         return np.zeros(shape, dtype.numpy)
     try:

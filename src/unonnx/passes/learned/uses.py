@@ -17,6 +17,7 @@ from unonnx.ir.ops.traits import (
     VIEWS,
     named,
 )
+from unonnx.ir.tensor import Data
 
 Use = tuple[Node, int]
 
@@ -24,6 +25,7 @@ NORMS = CHANNEL_NORMS | FEATURE_NORMS
 SETTING = "it only configures an operator"
 _PRODUCTS = CONVOLUTIONS | {"Gemm", "MatMul", LINEAR}
 _CARRYING = VIEWS | named("Cast Slice Split Tile")  # the elements of their first input
+_KEEPING_LAYOUT = CONVOLUTIONS | {"Gather"}
 _FARTHEST = 64  # uses that are followed from one tensor
 
 _SETTINGS = {
@@ -52,7 +54,17 @@ _NOT_LEARNED = {
 
 
 def stored_values(model: Model) -> list[Value]:
-    return [value for value in model.graph.captures() if value.data is not None]
+    """In the order of their first use."""
+    nodes = (*model.graph.nodes, model.graph.sink)
+    return list({value: None for node in nodes for value in node.reads() if value.data is not None})
+
+
+def likely_stored_as_they_are(model: Model) -> list[Data]:
+    """The weights that need no other layout, the surest first. A wrong guess only costs time."""
+    weights = [value for value in stored_values(model) if value.trainable]
+    sure = [v for v in weights if all(node.op in _KEEPING_LAYOUT for node, _ in v.uses)]
+    linear = [v for v in weights if all(node.op == "Gemm" and node.attribute("transB") for node, _ in v.uses)]
+    return [value.data for value in sure + linear if value.data is not None]
 
 
 def input_name(node: Node, position: int) -> str:
@@ -61,17 +73,17 @@ def input_name(node: Node, position: int) -> str:
 
 def final_uses(value: Value) -> list[Use]:
     """The uses behind the nodes that only carry the elements there."""
+    return list(islice(_followed(value, 0), _FARTHEST))
 
-    def follow(source: Value, depth: int) -> Iterator[Use]:
-        for node, position in source.uses:
-            carries = node.op in ("Concat", DEFAULT) or (node.op in _CARRYING and position == 0)
-            if carries and depth < 8 and all(output.dtype.is_float for output in node.outputs):
-                for output in node.outputs:
-                    yield from follow(output, depth + 1)
-            else:
-                yield node, position
 
-    return list(islice(follow(value, 0), _FARTHEST))
+def _followed(source: Value, depth: int) -> Iterator[Use]:
+    for node, position in source.uses:
+        carries = node.op in ("Concat", DEFAULT) or (node.op in _CARRYING and position == 0)
+        if carries and depth < 8 and all(output.dtype.is_float for output in node.outputs):
+            for output in node.outputs:
+                yield from _followed(output, depth + 1)
+        else:
+            yield node, position
 
 
 def never_learned(use: Use) -> str | None:
