@@ -3,6 +3,7 @@ import pytest
 from support.models import floats
 
 from unonnx.ir.tensor import Data
+from unonnx.passes.learned.glance import glance
 from unonnx.passes.learned.regularity import Pattern, pattern_of
 
 STEPS = np.arange(64)
@@ -43,6 +44,19 @@ FORMULAS = {
 def test_a_formula_is_found(name, dtype):
     values, pattern = FORMULAS[name]
     assert pattern_of(Data.of(values.astype(dtype))) is pattern
+    assert not glance(Data.of(values.astype(dtype))).is_noise
+
+
+@pytest.mark.parametrize("name", sorted(FORMULAS.keys() - {"zeros", "anchors"}))
+def test_a_glance_takes_no_rounded_formula_for_noise(name):
+    values = FORMULAS[name][0]
+    step = np.abs(values).max() / 127
+    assert not glance(Data.of(np.round(values / step) * step)).is_noise
+
+
+@pytest.mark.parametrize("shape", [(300,), (8, 3, 3, 3), (64, 64), (2, 40)])
+def test_a_glance_settles_most_noise(shape):
+    assert sum(glance(Data.of(floats(*shape, seed=seed))).is_noise for seed in range(100)) > 85
 
 
 @pytest.mark.parametrize("shape", [(4,), (7,), (300,), (3, 3), (4, 1, 3), (8, 3, 3, 3), (2, 40), (50, 6)])
@@ -56,6 +70,10 @@ def test_noise_has_no_pattern(shape):
 
 def test_a_formula_that_was_trained_a_little_has_none():
     assert pattern_of(Data.of(POSITIONS + floats(64, 16) / 50)) is None
+
+
+def test_noise_under_a_mask_is_a_mask():
+    assert pattern_of(Data.of(np.where(STEPS < 60, floats(64, 64), -np.inf))) is Pattern.MASK
 
 
 def test_a_pruned_weight_is_no_fill():

@@ -60,7 +60,7 @@ def splat(value: Value) -> Any:
     if array is None or not array.size or value.dtype == DType.STRING or array.flat[0] != array.flat[-1]:
         return None
     first = array.flat[:1].item()
-    has_both_zeros = first == 0 and value.dtype.is_float and len(np.unique(np.signbit(array))) > 1
+    has_both_zeros = first == 0 and value.dtype.is_float and 0 < np.signbit(array).sum() < array.size
     return first if (array == array.flat[0]).all() and not has_both_zeros else None
 
 

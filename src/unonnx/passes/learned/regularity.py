@@ -5,7 +5,6 @@ Training leaves noise in every element, so any exact regularity shows that none 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from enum import Enum
 from weakref import WeakKeyDictionary
@@ -13,12 +12,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from unonnx.ir.tensor import Array, Data
+from unonnx.passes.learned.glance import glance
 
 _LINES = 12  # looked at along each axis
 _LONGEST_LINE = 8192
-_GLANCE = 32  # elements at each end of a column
 _ROUNDING = 0.01  # of a line's spread. Noise misses a formula by about its whole spread
-_PLAIN_MISS = 2 * _ROUNDING**2  # the same in sums of squares, with room for their own rounding
 _SORTED = 12  # so many values are not in order by chance
 
 
@@ -44,39 +42,54 @@ def pattern_of(data: Data) -> Pattern | None:
         return Pattern.FILL
     if data.load not in _found:
         with np.errstate(all="ignore"):
-            _found[data.load] = _pattern(data.load())
+            _found[data.load] = _pattern(data.load(), is_noise=glance(data).is_noise)
     return _found[data.load]
 
 
-def _pattern(array: Array) -> Pattern | None:
+def pattern_in_a_layer(data: Data) -> Pattern | None:
+    """A layer holds noise or a formula, never a mix such as a bias under a mask, so its middle tells."""
+    return None if data.is_at_hand and glance(data).is_noise else pattern_of(data)
+
+
+def is_fill(data: Data) -> bool:
+    return pattern_in_a_layer(data) is Pattern.FILL
+
+
+def _pattern(array: Array, *, is_noise: bool) -> Pattern | None:
     sizes = [size for size in array.shape if size > 1]
     if not sizes:
         return Pattern.FILL
     matrix = array.reshape(-1, sizes[-1])
     rows = matrix[_spread(len(matrix)), :_LONGEST_LINE].astype(np.float64)
-    beginning = rows[0, :4].tolist()
-    if len(set(beginning)) <= 2 and len(np.unique(rows)) <= 2:
+    if not is_noise and _has_at_most(2, rows):
         # Now it pays to read everything, or a sparse tensor would pass.
         low, high = float(matrix.min()), float(matrix.max())
         if low == high:
             return Pattern.FILL
         if 0 in (low, high) and array.size >= 9 and ((matrix == low) | (matrix == high)).all():
             return Pattern.MASK
-    if not np.vdot(rows, rows) < 1e59:
-        if (rows < -1e30).any():
-            return Pattern.MASK
-        if not np.isfinite(rows).all():
-            return None
+    if (rows < -1e30).any():
+        return Pattern.MASK
+    if is_noise or not np.isfinite(rows).all():
+        return None
     if len(sizes) == 1:
         found = Pattern.RAMP if _is_ramp(rows[0]) else _along(rows)
     else:
         found = (
             _along(rows)
-            or _down(matrix[:_LONGEST_LINE, _spread(sizes[-1])].T, rows)
+            or _along(matrix[:_LONGEST_LINE, _spread(sizes[-1])].T.astype(np.float64, order="C"))
             or (Pattern.SINUSOIDS if _pairs_sines_with_cosines(rows) else None)
         )
-    is_round = array.size >= 8 and beginning[0] * 4 % 1 == 0 and (rows * 4 % 1 == 0).all()
-    return found or (Pattern.ROUND if is_round and rows.min() < rows.max() else None)
+    is_round = array.size >= 8 and (rows * 4 % 1 == 0).all() and rows.min() < rows.max()
+    return found or (Pattern.ROUND if is_round else None)
+
+
+def _has_at_most(count: int, values: Array) -> bool:
+    """Of distinct values. Unlike `np.unique`, it neither sorts nor imports NumPy's masked arrays."""
+    rest = values.ravel()
+    for _ in range(count):
+        rest = rest[rest != rest[0]] if rest.size else rest
+    return not rest.size
 
 
 def _spread(count: int) -> slice:
@@ -85,10 +98,8 @@ def _spread(count: int) -> slice:
 
 
 def _is_ramp(line: Array) -> bool:
-    if len(line) < 4 or (first := line[:5].tolist()) not in (sorted(first), sorted(first, reverse=True)):
-        return False
     steps = np.diff(line)
-    if not ((steps > 0).all() or (steps < 0).all()):
+    if len(line) < 4 or not ((steps > 0).all() or (steps < 0).all()):
         return False
     return len(line) >= _SORTED or any(
         np.ptp(changes) <= 1e-3 * np.abs(changes).max() for changes in (steps, np.diff(np.log(np.abs(line))))
@@ -96,40 +107,17 @@ def _is_ramp(line: Array) -> bool:
     )  # fmt: skip
 
 
-def _down(columns: Array, rows: Array) -> Pattern | None:
-    """Whole columns touch every page of a mapped matrix, so their ends are looked at first."""
-    if columns.shape[1] > 4 * _GLANCE:
-        heads, tails = (ends[:, :_GLANCE].astype(np.float64) for ends in (columns, columns[:, ::-1]))
-        if np.count_nonzero(_are_noise(heads, tails, np.vdot(rows, rows) / rows.size)) > len(columns) / 2:
-            return None
-    return _along(columns.astype(np.float64, order="C"))
-
-
-def _are_noise(heads: Array, tails: Array, usual_square: float) -> Array:
-    """Which lines begin with values of the usual size that are far from every pattern. Tails run backward."""
-    middle, around = heads[:, 1:-1], heads[:, :-2] + heads[:, 2:]
-    squares = np.vecdot(middle, middle)
-    noisy = (squares > 0.1 * _GLANCE * usual_square) & (heads.min(axis=1) < 0)
-    noisy &= np.vecdot(around, around) - np.vecdot(middle, around) ** 2 / squares > squares
-    for left, right in ((heads, tails), (heads[:, 1:], tails[:, :-1])):
-        noisy &= 4 * np.abs(np.vecdot(left, right)) < np.vecdot(left, left) + np.vecdot(right, right)
-    return np.asarray(noisy)
-
-
 def _along(lines: Array) -> Pattern | None:
     # A constant line fits any formula, and one that should be zero holds only rounding errors.
-    lows, highs = lines.min(axis=1).tolist(), lines.max(axis=1).tolist()
-    least = 1e-3 * max(*highs, -min(lows))
-    varies = [high - low > least for low, high in zip(lows, highs, strict=True)]
-    if lines.shape[1] < 3 or not any(varies) or math.isnan(sum(lows)):
+    lines = lines[np.ptp(lines, axis=1) > 1e-3 * np.abs(lines).max()]
+    if lines.shape[1] < 3 or not len(lines):
         return None
-    lines = lines if all(varies) else lines[varies]
     if wave := _wave(lines):
         return wave
     # A periodic window is symmetric without its first element.
     if _is_mirrored(lines) or _is_mirrored(lines[:, 1:]):
         return Pattern.MIRRORED
-    return Pattern.BANDS if lows[varies.index(True)] >= 0 and _is_banded(lines) else None
+    return Pattern.BANDS if _is_banded(lines) else None
 
 
 def _is_small(errors: Array, lines: Array) -> Array:
@@ -145,14 +133,7 @@ def _wave(lines: Array) -> Pattern | None:
         middle, around = middle[:, whole], around[:, whole]
     if middle.shape[1] < 4:
         return None
-    squares, products = np.vecdot(middle, middle), np.vecdot(middle, around)
-    factor = products / squares
-    # Most tensors are noise, which misses by more than a line's norm allows, let alone its spread.
-    if (
-        np.count_nonzero(np.vecdot(around, around) - factor * products > _PLAIN_MISS * squares)
-        > len(lines) / 2
-    ):
-        return None
+    factor = np.vecdot(middle, around) / np.vecdot(middle, middle)
     fits = _is_small(around - factor[:, None] * middle, middle)
     if fits.mean() < 0.7:  # in half precision, the slowest waves are mostly rounding
         return None
@@ -165,9 +146,6 @@ def _wave(lines: Array) -> Pattern | None:
 def _is_mirrored(lines: Array) -> bool:
     half = lines.shape[1] // 2
     left, right = lines[:, :half], lines[:, ::-1][:, :half]
-    squares = left[0].dot(left[0]) + right[0].dot(right[0])
-    if squares - 2 * abs(left[0].dot(right[0])) > _PLAIN_MISS * squares:
-        return False
     both = np.hstack([left, right])
     fits = _is_small(left - right, both) | _is_small(left + right, both)
     return bool(np.count_nonzero(left) >= 3 and fits.all())
@@ -176,7 +154,7 @@ def _is_mirrored(lines: Array) -> bool:
 def _is_banded(lines: Array) -> bool:
     """Each filter of a bank is positive on one short stretch, and zero elsewhere."""
     on = lines > 0
-    if len(lines) < 3 or lines.min() < 0 or on.mean() > 0.4 or len(np.unique(lines)) <= 4:
+    if len(lines) < 3 or lines.min() < 0 or on.mean() > 0.4 or _has_at_most(4, lines):
         return False
     stretches = on[:, 0] + (on[:, 1:] & ~on[:, :-1]).sum(axis=1)
     return bool((stretches == 1).all() and on.sum(axis=1).max() > 1)

@@ -7,17 +7,19 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import permutations
 
 import numpy as np
 
-from unonnx.ir.graph import Graph, Model, Node, Value
+from unonnx.ir.graph import Graph, Model, Node, Scope, Value
 from unonnx.ir.origin import Copy
 from unonnx.ir.paths import named_path
 from unonnx.ir.tensor import Array, Data
 from unonnx.ir.types import DType, TensorType
 from unonnx.passes.learned.authors import Authors, leaf_name
-from unonnx.passes.learned.regularity import Pattern, pattern_of
+from unonnx.passes.learned.glance import glance
+from unonnx.passes.learned.regularity import Pattern, is_fill, pattern_of
 from unonnx.passes.learned.uses import NORMS, Use, kernel_before, stored_values
 
 _INITIAL = (Pattern.FILL, Pattern.MASK, Pattern.RAMP)  # where unrelated weights may all start
@@ -45,7 +47,7 @@ def untie(model: Model) -> tuple[dict[Value, str], list[Value]]:
 
 
 def _is_fill(value: Value) -> bool:
-    return value.data is not None and value.data.size > 0 and pattern_of(value.data) is Pattern.FILL
+    return value.data is not None and value.data.size > 0 and is_fill(value.data)
 
 
 def _is_shared_fill(value: Value) -> bool:
@@ -106,10 +108,13 @@ def tie(model: Model, authors: Mapping[Value, str]) -> None:
     alike: dict[Hashable, list[Value]] = defaultdict(list)
     for value in stored_values(model):
         if value.trainable and value.data is not None and value.data.size > 1 and value.data.is_at_hand:
-            array = value.data.load()  # no layout moves the first and the last element
-            alike[value.dtype, array.size, array.flat[0].tobytes(), array.flat[-1].tobytes()].append(value)
-    groups = [sorted(group, key=lambda value: not named_path(value.name)) for group in alike.values()]
-    rules = _TieRules(model, authors, [group for group in groups if len(group) > 1])
+            first, last, _ = glance(value.data)  # no layout moves those
+            alike[value.dtype, value.data.size, first, last].append(value)
+    groups = list(alike.values())
+    contested = [group for group in groups if len(group) > 1]
+    for group in contested:
+        group.sort(key=lambda value: not named_path(value.name))
+    rules = _TieRules(model, authors, contested)
     views = _Views(model)
     for group in groups:
         while group:
@@ -134,9 +139,9 @@ def _tie_slices(model: Model, authors: Mapping[Value, str]) -> None:
     for value in stored_values(model):
         data = value.data
         if value.trainable and data and data.is_at_hand and len(data.shape) == 2 and data.size:
-            array = data.load()
-            for corner in (0, -1):
-                corners[value.dtype, corner, array.flat[corner].tobytes()].append(value)
+            first, last, _ = glance(data)
+            corners[value.dtype, "first", first].append(value)
+            corners[value.dtype, "last", last].append(value)
     views, sliced = _Views(model), dict[Value, None]()
     for group in corners.values():
         for whole, part in permutations(group, 2):
@@ -265,7 +270,7 @@ def _join(model: Model, weight: Value, twins: Mapping[Value, tuple[int, ...]], v
 
 def _restore_linear(model: Model, weight: Value, views: _Views) -> None:
     """Give a matrix that several modules share the key and the layout that its nn.Linear had."""
-    if named_path(weight.name) or not model.is_from_torch or weight.data is None or weight.tensor.rank != 2:
+    if not model.is_from_torch or named_path(weight.name) or weight.data is None or weight.tensor.rank != 2:
         return
     if len({node.scope for node in weight.users}) < 2:
         return
@@ -283,7 +288,11 @@ class _Views:
 
     def __init__(self, model: Model) -> None:
         self.before: dict[Node, list[Node]] = defaultdict(list)
-        self.steps = Counter(node.scope for node in model.graph.walk() if node.op != "Add")
+        self.model = model
+
+    @cached_property
+    def steps(self) -> Counter[Scope]:
+        return Counter(node.scope for node in self.model.graph.walk() if node.op != "Add")
 
     def is_only_a_linear(self, node: Node) -> bool:
         return self.steps[node.scope] == 1

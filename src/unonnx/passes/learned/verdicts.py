@@ -11,7 +11,7 @@ from unonnx.ir.graph import Model, Value
 from unonnx.ir.ops.traits import CONVOLUTIONS, RECURRENT_CELLS
 from unonnx.ir.paths import named_path
 from unonnx.passes.learned.quantized_note import holds_codes
-from unonnx.passes.learned.regularity import Pattern, pattern_of
+from unonnx.passes.learned.regularity import Pattern, pattern_in_a_layer, pattern_of
 from unonnx.passes.learned.uses import (
     NORMS,
     SETTING,
@@ -70,7 +70,7 @@ class Judge:
         if self._is_written_in_code(value):
             return _IN_CODE
         layer = next((use for use in uses if layer_slot(use)), None)
-        pattern = pattern_of(value.data)
+        pattern = pattern_in_a_layer(value.data) if layer else pattern_of(value.data)
         # A ramp as a kernel takes an expectation. Elsewhere it may be where training starts.
         is_kernel = layer is not None and layer[0].op in CONVOLUTIONS and layer[1] == 1
         if pattern in _DESIGNED or (pattern is Pattern.RAMP and is_kernel and value.data.size >= 8):
