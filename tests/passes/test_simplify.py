@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.compiler import prepared
+from support.compiler import prepared, source_of
 from support.models import floats
 from support.oracle import assert_matches_ort
 from support.rewriting import assert_becomes, feed_for, graph, nodes_of, ops_of
@@ -15,6 +15,7 @@ def case(body, inputs=X, **constants):
     return graph(inputs, body, **known | constants)
 
 
+FILL = "s = Shape<end=2>(x); t = Concat<axis=0>(s, v1); f = ConstantOfShape(t);"
 REWRITES = {
     "neutral operands": (
         "p = Add(zero, x); q = Mul(p, one); r = Div(q, one); s = Pow(r, one); y = Exp(s)",
@@ -48,6 +49,19 @@ REWRITES = {
     "slice and squeeze": ("p = Slice(x, v1, v2, v1); y = Squeeze(p, v1)", "Gather"),
     "slice of a slice": ("p = Slice(x, v1, end, v2); y = Slice(p, v1, v2, v2)", "Slice"),
     "slice of a concat": ("p = Exp(x); c = Concat<axis=2>(x, p); y = Slice(c, last, end, v2)", "Exp Slice"),
+    "both ends trimmed": ("p = Slice(x, v1, end, v1); y = Slice(p, v0, last, v1)", "Slice"),
+    "the same end trimmed twice": ("p = Slice(x, v0, last, v1); y = Slice(p, v0, last, v1)", "Slice Slice"),
+    "inside of a padding": ("p = Pad(x, pads); y = Slice(p, v1, v3, v2)", "Slice"),
+    "edge of a padding": ("p = Pad(x, pads); y = Slice(p, v0, v3, v2)", "Pad Slice"),
+    "rolled": ("p, q = Split<axis=2>(x, v); y = Concat<axis=-1>(q, p)", "Roll"),
+    "a fill at each end": (FILL + "g = Add(f, two); y = Concat<axis=2>(g, x, g)", "Pad"),
+    "two fills": (FILL + "g = Add(f, two); y = Concat<axis=2>(f, x, g)", "Pad Pad"),
+    "a fill in the middle": (FILL + "y = Concat<axis=2>(x, f, x)", "ConstantOfShape Concat"),
+    "negated difference": (
+        "p = Cast<to=7>(x); q = Sub(p, i1); r = Neg(q); y = Cast<to=1>(r)",
+        "Cast Sub Cast",
+    ),
+    "negated float difference": ("q = Sub(x, one); y = Neg(q)", "Sub Neg"),
     "one part of a split": ("p, y = Split<axis=2>(x, v)", "Slice"),
     "halves": ("p = Slice(x, v0, v2, v2); q = Slice(x, v2, end, v2); y = Sub(q, p)", "Split Sub"),
     "overlapping parts": (
@@ -83,7 +97,7 @@ REWRITES = {
 
 @pytest.mark.parametrize(("body", "ops"), REWRITES.values(), ids=REWRITES)
 def test_rewrite(body, ops):
-    assert_becomes(case(body, v=[1, 3]), ops)
+    assert_becomes(case(body, v=[1, 3], pads=[0, 0, 1, 0, 0, 2]), ops)
 
 
 def test_a_reshape_that_moves_unit_axes_is_a_permute():
@@ -282,3 +296,12 @@ def test_a_long_chain_needs_no_recursion():
 def test_more_operands_than_one_expression_can_hold(op):
     model = graph("float[a] x, float[a] z", f"y = {op}({', '.join(['x', 'z', 'x'] * 400)})")
     assert_matches_ort(model, feed_for(model))
+
+
+@pytest.mark.parametrize(("start", "is_limited"), [("i0", True), ("back", False)])
+def test_a_table_of_positions_limits_a_length(start, is_limited):
+    body = f"""s = Shape(x); n = Gather(s, i0); m = Min(n, rows); c = Cast<to=1>(m); e = Add(n, {start});
+        r = Range({start}, e, i1); p = Gather(table, r); q = Add(x, p); y = Mul(q, c)"""
+    model = case(body, "float[a, 4] x", rows=6, back=-6, table=floats(6, 4))
+    assert ("min(" not in source_of(model)) == is_limited
+    assert_matches_ort(model, feed_for(model, a=6 if is_limited else 9))

@@ -25,6 +25,7 @@ from unonnx.passes.rules import (
     fold,
     identities,
     indexing,
+    joins,
     layout,
     slices,
     training,
@@ -48,7 +49,7 @@ FUSE = (
     + linear.FUSE + moments.FUSE + norms.FUSE + quantized.FUSE + recurrent.FUSE + rotary.FUSE
 )  # fmt: skip
 # These run last, since they would hide a pattern from a fusion.
-POLISH = slices.POLISH + attention.POLISH + quantized.POLISH + recurrent.POLISH
+POLISH = slices.POLISH + joins.POLISH + attention.POLISH + quantized.POLISH + recurrent.POLISH
 _WITH_FUSIONS = SIMPLIFY + FUSE
 _EVERYTHING = _WITH_FUSIONS + POLISH
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice
+from typing import cast
 
 from unonnx.errors import ShapeError
 from unonnx.ir.dims import Dim, Formula, Symbol, as_atom, substitute, symbol, symbols
@@ -13,6 +14,7 @@ from unonnx.ir.types import UNKNOWN, TensorType, Type
 from unonnx.progress import tracked
 from unonnx.shapes import rules as rules  # importing them registers them
 from unonnx.shapes.constraints import apply_schema
+from unonnx.shapes.elements import elements_of
 from unonnx.shapes.facts import Facts
 from unonnx.shapes.lattice import ANY, forget, map_dims
 from unonnx.shapes.registry import find_rule
@@ -24,7 +26,21 @@ _MOST_PASSES = 100  # over one subgraph; those of nested ones multiply
 
 def infer(model: Model) -> None:
     """Type every value from the types of the inputs. It can run again after the graph has changed."""
-    Inference(model).run()
+    first = Inference(model)
+    first.run()
+    # torch.export puts `min(length, 512)` first, and a later node may show that the length is no more.
+    if any(_is_decided(node, first.facts) for node in model.graph.nodes if node.op == "Min"):
+        again = Inference(model)
+        again.facts.sizes = [size for size in first.facts.sizes if symbols(size).isdisjoint(first.fresh)]
+        again.run()
+
+
+def _is_decided(least: Node, facts: Facts) -> bool:
+    """Whether these facts tell which of its sizes is the least, as those before it did not."""
+    options = [size for value in least.operands for size in elements_of(value) or [None]]
+    if least.output.elements is None or len(options) != len(least.operands) or None in options:
+        return False
+    return (facts.minimum(*cast(list[Dim], options)),) != least.output.elements
 
 
 def infer_node(model: Model, node: Node) -> None:

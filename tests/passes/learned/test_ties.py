@@ -5,7 +5,8 @@ import pytest
 import torch
 from support.compiler import prepared
 from support.models import floats
-from support.rewriting import graph
+from support.oracle import assert_matches_ort
+from support.rewriting import feed_for, graph
 from support.torch_exports import EXPORTERS, exported
 from torch import nn
 
@@ -108,3 +109,16 @@ def test_a_transposed_copy_is_tied_and_leads_back_to_both_tensors():
     assert [root.place.name for root in weight.data.roots()] == ["u", "v"]
     back = weight.data.origin.undo(u + 1, [u, u.T])
     np.testing.assert_array_equal(back[1], u.T + 1)
+
+
+@pytest.mark.parametrize(("numerator", "count"), [(1, 1), (2, 2)])
+def test_a_folded_reciprocal_is_tied_and_leads_back_to_both_tensors(numerator, count):
+    alpha = floats(1, 8)
+    body = 'a = Mul(x, "snake.alpha"); s = Sin(a); y = Mul(s, "onnx::Mul_7")'
+    model = graph("float[2,8] x", body, **{"snake.alpha": alpha, "onnx::Mul_7": numerator / alpha})
+    weights = weights_of(model)
+    assert len(weights) == count
+    assert_matches_ort(model, feed_for(model))
+    if count == 1:
+        back = weights[0].data.origin.undo(alpha + 1, [alpha, 1 / alpha])
+        np.testing.assert_array_equal(back, [alpha + 1, 1 / (alpha + 1)])

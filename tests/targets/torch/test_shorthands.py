@@ -14,7 +14,20 @@ ROLLED = """float[n,5,6] x
     c = Slice(r, [5], [99], [2]); d = Slice(r, [0], [5], [2]); y0 = Concat<axis=2>(c, d)"""
 PARTS = "float[n,2,3] x\na, b = Split<axis=1, num_outputs=2>(x); c = Squeeze(a, [1]); d = Squeeze(b, [1]);"
 PICKS = "float[n,3] x\na = Gather<axis=1>(x, -1); b = Gather<axis=1>(x, 0); c = Sub(a, b);"
+TURNED = "p = Transpose<perm=[1,0]>(c); y0 = Neg(p);"
+CAUSAL = """float[n] v, float[b,1,1,n] m
+    r = Unsqueeze(v, [0, 1, 3]); k = Unsqueeze(v, [0, 1, 2]); d = Sub(r, k); a = Abs(d); y0 = Mul(a, m);"""
+REPEATED = "float[n,2,3] x\nu = Unsqueeze(x, [{}]); e = Expand(u, [1, 2, 2, 3]); y0 = Reshape(e, [0, 4, 3])"
+MASK = "float[n] x\nk = Less(x, 0.0); m = Where(k, 0.0, -9.0);"
 CASES = [
+    (PARTS + TURNED + "y1 = Transpose<perm=[1,0]>(d)", "x.permute(1, 2, 0).unbind()", True),
+    (PARTS + TURNED + "y1 = Neg(d)", "x.unbind(1)", True),
+    (CAUSAL, "(v.unsqueeze(1) - v).abs() * m", True),
+    (CAUSAL + "y1 = Neg(a)", "v[None, None, None]", True),
+    (REPEATED.format(2), "x.repeat_interleave(2, dim=1)", True),
+    (REPEATED.format(1), "repeat_interleave", False),
+    (MASK + "s = Add(x, m); y0 = Softmax(s)", ".to(x.dtype) * -9.0", True),
+    (MASK + "y0 = Div(x, m)", "masked_fill", True),
     (PARTS + "y0 = Sub(c, d)", "x.unbind(1)", True),
     (PARTS + "y0 = Sub(c, d); y1 = Neg(b)", "unbind", False),
     (PICKS + "d = Gather<axis=1>(x, 1); y0 = Div(c, d)", "x.unbind(1)", True),

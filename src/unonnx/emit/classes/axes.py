@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise
 from unonnx.ir.dims import Dim
 from unonnx.ir.graph import Graph, Node, Value
 from unonnx.ir.ops import traits
-from unonnx.ir.ops.signatures import ATTENTION, LINEAR, SIZES, SWAP_HALVES
+from unonnx.ir.ops.signatures import ATTENTION, LINEAR, ROLL, SIZES, SWAP_HALVES
 from unonnx.passes.engine.queries import permutation
 from unonnx.structure.host import DIM
 
@@ -178,9 +178,9 @@ class Axes:
             self.pin([x[at]])
             for part in node.outputs:
                 self._align(x[:at] + x[at + 1 :], axes_of(part))
-        elif op == SWAP_HALVES:
+        elif op in (ROLL, SWAP_HALVES):
             self._align(x, y)
-            self.pin(x[-1:])
+            self.pin(x[at] for at in node.attribute("axes", [-1]))
         else:
             return False
         return True

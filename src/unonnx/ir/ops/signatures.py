@@ -97,6 +97,10 @@ declare(
 SWAP_HALVES = "unonnx.SwapHalves"
 declare(SWAP_HALVES, "x")
 
+# As torch.roll: along each of `axes`, element i moves to i + shift, and comes round at the end.
+ROLL = "unonnx.Roll"
+declare(ROLL, "x", shifts=(), axes=())
+
 # An optional input's content, or else the initializer of that name.
 DEFAULT = "unonnx.Default"
 declare(DEFAULT, "given default")

@@ -131,6 +131,41 @@ def tie(model: Model, authors: Mapping[Value, str]) -> None:
     views.insert(model.graph)
     if model.is_from_torch:
         _tie_slices(model, authors)
+    _tie_reciprocals(model)
+
+
+def _tie_reciprocals(model: Model) -> None:
+    """An exporter folds `1 / alpha`, as in the snake activation, into a tensor that has no name."""
+    factors = {
+        value: value.data.load()
+        for value in stored_values(model)
+        if value.trainable and value.data and value.data.is_at_hand and value.uses
+        if _FEWEST_SLICED <= value.data.size == max(value.data.shape)
+        if all(user.op == "Mul" for user in value.users)
+    }
+    named = {
+        (a.shape, _reciprocal(a).tobytes()): value for value, a in factors.items() if named_path(value.name)
+    }
+    views = _Views(model)
+    for folded, array in factors.items():
+        weight = None if named_path(folded.name) else named.get((array.shape, array.tobytes()))
+        if weight is not None and weight.data and folded.data and pattern_of(folded.data) not in _INITIAL:
+            reason = f"it is the reciprocal of {next(weight.data.roots()).place}"
+            weight.data = Data.derived(
+                "tying",
+                [weight.data, folded.data],
+                lambda first, _: first,
+                array.shape,
+                undo=lambda result, _: [result, _reciprocal(result)],
+            )
+            views.redirect_to_reciprocal(folded, weight)
+            model.verdicts[folded] = model.verdicts[folded]._replace(reason=reason)
+    views.insert(model.graph)
+
+
+@np.errstate(all="ignore")
+def _reciprocal(array: Array) -> Array:
+    return np.asarray(np.reciprocal(array))
 
 
 def _tie_slices(model: Model, authors: Mapping[Value, str]) -> None:
@@ -309,6 +344,12 @@ class _Views:
                 shape = Value.constant(Data.of(old.tensor.dims, DType.INT64))  # type: ignore[arg-type]
                 view = Node("Reshape", [new, shape], [output], scope=user.scope)
             self.before[user].append(view)
+            user.set_input(position, output)
+
+    def redirect_to_reciprocal(self, old: Value, new: Value) -> None:
+        for user, position in list(old.uses):
+            output = Value("", TensorType(old.dtype, old.shape))
+            self.before[user].append(Node("Reciprocal", [new], [output], scope=user.scope))
             user.set_input(position, output)
 
     def redirect_to_slice(

@@ -109,6 +109,13 @@ def negation(b: Builder, node: Node) -> Replacement:
     return next((b.Neg(x) for x, y in (node.operands, node.operands[::-1]) if scalar(y) == -1), None)
 
 
+@SIMPLIFY.on("Neg")
+def reversed_difference(b: Builder, node: Node) -> Replacement:
+    """Not for floats, where it would change the sign of a zero."""
+    inner = only_from(node.operands[0], "Sub")
+    return b.Sub(*inner.inputs[::-1]) if inner and node.output.dtype.is_integer else None
+
+
 @SIMPLIFY.on("Add")
 def subtraction(b: Builder, node: Node) -> Replacement:
     for x, y in (node.operands, node.operands[::-1]):

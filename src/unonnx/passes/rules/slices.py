@@ -65,6 +65,31 @@ def merged_slices(b: Builder, m: Match) -> Replacement:
     return sliced(b, m["x"], first | second) if m.node("inner").scope == b.origin.scope else None
 
 
+@SIMPLIFY.match(P.Slice(P.Slice("x").named("inner")))
+def trimmed_at_both_ends(b: Builder, m: Match) -> Replacement:
+    """`x[2:][:-3]` is `x[2:-3]`, however short it is."""
+    first, second = spans_of(m.node("inner")), spans_of(b.origin)
+    if not first or not second or len(first) > 1 or first.keys() != second.keys():
+        return None
+    (axis,), spans = first, [*first.values(), *second.values()]
+    if m.node("inner").scope != b.origin.scope or not all(static(span) and span.step == 1 for span in spans):
+        return None
+    (start, far, _), (zero, end, _) = sorted((static(span) or () for span in spans), reverse=True)
+    return sliced(b, m["x"], {axis: Span(start, end)}) if zero == 0 and end < 0 and far == OPEN_END else None
+
+
+@SIMPLIFY.match(P.Slice(P.Pad("x", "pads").named("padded")), shared=True)
+def inside_of_a_padding(b: Builder, m: Match) -> Replacement:
+    pad, own, pads = m.node("padded"), _static_part(b.origin), integers(m["pads"])
+    if own is None or not pads or pad.has("axes") or pad.scope != b.origin.scope or not m["x"].shape:
+        return None
+    (axis, start, end), size = own, m["x"].shape[own[0]]
+    before, after = pads[axis :: len(pads) // 2]
+    if sum(map(abs, pads)) != before + after or start < before or not provably_le(end - before, size):
+        return None
+    return sliced(b, m["x"], {axis: Span(start - before, end - before)})
+
+
 @SIMPLIFY.match(P.Squeeze(P.Slice("x").named("part"), "axes"))
 def single_index(b: Builder, m: Match) -> Replacement:
     spans, axes = spans_of(m.node("part")), axes_of(m["axes"], m["x"].shape)

@@ -142,7 +142,7 @@ def extend_cache(ctx: Context) -> None:
     ctx.set([batch, heads, rows, size], ctx.dtype("new"))
 
 
-@rule("FakeQuantize", "SwapHalves", domain="unonnx")
+@rule("FakeQuantize", "Roll", "SwapHalves", domain="unonnx")
 def same_type(ctx: Context) -> None:
     ctx.set_type(ctx.type(0))
 

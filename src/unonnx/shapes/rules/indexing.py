@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from unonnx.errors import UnsupportedError
-from unonnx.ir.dims import Dim, maximum, minimum, product, provably_different, provably_le
+from unonnx.ir.dims import Dim, Formula, maximum, minimum, product, provably_different, provably_le
+from unonnx.ir.graph import Value
+from unonnx.ir.ops.traits import RESHAPING
 from unonnx.ir.types import DType, Shape
 from unonnx.shapes.elements import elements_of, is_small
 from unonnx.shapes.facts import Facts
@@ -107,7 +109,20 @@ def gather(ctx: Context) -> None:
                 ctx.fail(1, f"indices in [{-size}, {size - 1}]", index)
         if len(numbers) == len(indices) and is_small(shape) and (array := ctx.array(0)) is not None:
             elements = array.take(np.array(numbers, np.int64), axis)
+    is_table = ctx.value(0).data is not None and ctx.node.output.uses
+    if is_table and isinstance(count := _count_of_positions(ctx.value(1)), Formula):
+        ctx.facts.add_size(size - count)  # a table of positions limits the length
     ctx.set(shape, elements=elements)
+
+
+def _count_of_positions(indices: Value) -> Dim | None:
+    """If they count from 0."""
+    while (node := indices.producer) is not None and node.op in RESHAPING:
+        indices = node.operands[0]
+    if node is None or node.op != "Range" or not indices.shape:
+        return None
+    start, _, step = map(elements_of, node.operands)
+    return indices.shape[0] if (start, step) == ((0,), (1,)) else None
 
 
 def _rank_of_any(ctx: Context, *positions: int) -> int | None:

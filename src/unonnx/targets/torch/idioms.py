@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from unonnx.emit.context import Context
@@ -103,15 +103,6 @@ def called(c: Context, x: Expr, method: str, module: Expr | None = None) -> list
         return None
     owner = function.parts[0]
     return [owner, *arguments] if (owner if owner.form == "name" else None) is module else None
-
-
-def unpacked_from(c: Context, items: Sequence[Expr]) -> Expr | None:
-    """The expression that was just unpacked into exactly these variables."""
-    variables = [expr(item) for item in items]
-    found = (
-        s.values[0] for s in reversed(c.body[-_NEARBY:]) if s.form == "unpack" and s.targets == variables
-    )
-    return next(found, None)
 
 
 def untransposed(c: Context, x: Expr) -> Expr | None:

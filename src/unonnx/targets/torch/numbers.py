@@ -10,7 +10,7 @@ from unonnx.emit.syntax.code import Expr, binary, varying
 from unonnx.targets.torch.syntax import math
 
 _LARGEST_SIZE = 1 << 14
-_BASES = (2, 10, 100, 1000, 10000, 100000)
+_BASES = (2, 4, 8, 16, 32, 64, 10, 100, 1000, 10000, 100000)
 
 
 def formula_for(number: float) -> Expr | None:

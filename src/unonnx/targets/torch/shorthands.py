@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from unonnx.ir.graph import Graph, Node, Value
 from unonnx.ir.ops.signatures import declare
-from unonnx.ir.ops.traits import BROADCASTING
 from unonnx.ir.tensor import Data
-from unonnx.ir.types import DType
-from unonnx.passes.engine.queries import axes_of, only_from, same_layer, scalar
+from unonnx.ir.types import DType, TensorType
+from unonnx.passes.engine.queries import axes_of, only_from, permutation, same_layer, scalar
 from unonnx.targets.torch.dtypes import lacking
 
 # Each element along the axis, without that axis.
@@ -23,8 +22,6 @@ def use_shorthands(graph: Graph) -> None:
             use_shorthands(subgraph)
         if node not in left:
             continue
-        if node.op in BROADCASTING:
-            left -= _drop_leading_axes(node, left)
         if node.op in ("Flatten", "Squeeze") and (pool := _flattened_pool(node)) in left and pool:
             x, shape = pool.operands[0], pool.operands[0].tensor.dims
             axes = Value.constant(Data.of(list(range(2, len(shape))), DType.INT64))
@@ -43,7 +40,13 @@ def use_shorthands(graph: Graph) -> None:
             for old in {node, *found}:
                 old.detach()
             left -= {node, *found}
-            node = Node(UNBIND, [x], [part.output for part in found], {"axis": axis}, scope=node.scope)
+            parts = [part.output for part in found]
+            if (turns := _equal_transposes(parts, node)) and left.issuperset(turns):
+                nodes.append(turn := _transposed_first(x, axis % x.tensor.rank, turns))
+                left.difference_update(turns)
+                left.add(turn)
+                x, axis, parts = turn.output, 0, [old.output for old in turns]
+            node = Node(UNBIND, [x], parts, {"axis": axis}, scope=node.scope)
             left.add(node)
         nodes.append(node)
     graph.nodes = [node for node in nodes if node in left]
@@ -91,22 +94,20 @@ def _picks(gather: Node, nearby: set[Node]) -> list[Node]:
     )
 
 
-def _drop_leading_axes(node: Node, nearby: set[Node]) -> set[Node]:
-    """Broadcasting adds them by itself. Returns the nodes that are needless then."""
-    dropped = set()
-    for position, value in enumerate(node.operands):
-        lift, rank = only_from(value, "Unsqueeze"), len(value.shape or ())
-        others = (other for other in node.operands if other is not value and other.data is None)
-        if (
-            lift not in nearby
-            or lift is None
-            or lift.scope != node.scope
-            or not any(len(v.shape or ()) >= rank for v in others)
-        ):
-            continue
-        x, added = lift.operands[0], axes_of(lift.operands[1], value.shape)
-        if added and sorted(added) == list(range(len(added))) and x.shape and x.elements is None:
-            node.set_input(position, x)
-            lift.detach()
-            dropped.add(lift)
-    return dropped
+def _equal_transposes(parts: list[Value], source: Node) -> list[Node]:
+    """For each part its only user, if they all turn it alike."""
+    if any(len(part.uses) != 1 for part in parts):
+        return []
+    turns = [user for part in parts for user in part.users]
+    first = ("Transpose", source.scope, turns[0].attributes)
+    are_alike = all((turn.op, turn.scope, turn.attributes) == first for turn in turns)
+    return turns if are_alike and list(turns[0].attributes) == ["perm"] else []
+
+
+def _transposed_first(x: Value, axis: int, turns: list[Node]) -> Node:
+    """One transpose in place of `turns`, which also brings the axis to the front."""
+    perm = (axis, *(source + (source >= axis) for source in permutation(turns[0]) or ()))
+    turned = Value("", TensorType(x.dtype, tuple(x.tensor.dims[source] for source in perm)))
+    for turn in turns:
+        turn.detach()
+    return Node("Transpose", [x], [turned], {"perm": perm}, scope=turns[0].scope)

@@ -21,6 +21,7 @@ from unonnx.targets.torch.cells import restore_cells
 from unonnx.targets.torch.float32_angles import decorators, pin_angles
 from unonnx.targets.torch.helper_source import HELPERS, ops_source
 from unonnx.targets.torch.language import Python
+from unonnx.targets.torch.leading_axes import drop_leading_axes
 from unonnx.targets.torch.loader import load_function
 from unonnx.targets.torch.ops import strings, widening  # which loads all the operators
 from unonnx.targets.torch.ops.recurrent import require_steps
@@ -66,6 +67,7 @@ class Torch(Target):
         restore_cells(model)
         fuse_padding_modes(model)
         mark_copies(model)
+        drop_leading_axes(model.graph)
         use_shorthands(model.graph)
 
     def finish(self, model: Model) -> None:

@@ -61,6 +61,9 @@ GRAPHS = {
         y8 = Expand(w, [2, 1, 3, 1]); y9 = Concat<axis=-2>(x, w, x); y10 = Tile(m, [2, 1])
         y11 = Transpose(m); y12 = Reshape(s, [1, 1]); y13 = Flatten<axis=2>(y8); y14 = Reshape(x, [-1])
         y15 = Trilu<upper=0>(m); y16, y17 = Split<axis=2, num_outputs=2>(x); y18 = Trilu(x, -1)""",
+    "rolls": """float[A,5,6] x
+        a, b = Split<axis=1>(x, [2, 3]); r = Concat<axis=1>(b, a); c, d = Split<axis=2>(r, [5, 1])
+        y0 = Concat<axis=2>(d, c); e, f = Split<axis=2>(x, [2, 4]); y1 = Concat<axis=2>(f, e)""",
     "slices": f"""float[A,B,C] x, bool[A,B] m
         y0 = Slice(x, [1, -3], [{FAR}, -1], [1, 2]); y1 = Slice(x, [-1], [{-FAR}], [1], [-1])
         y2 = Slice(x, [5], [0], [2], [-2]); y3 = Slice(x, [0, 1], [9, 9], [2, 0], [2, 1])

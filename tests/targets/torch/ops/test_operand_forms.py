@@ -273,7 +273,7 @@ def test_common_forms_are_one_call(tmp_path, op, operands, attributes, text):
             "stack",
             False,
         ),
-        ("a, b = Split <axis = 1> (x, parts) y = Concat <axis = -1> (b, a)", "x.roll(-1, dims=-1)", True),
+        ("a, b = Split <axis = 1> (x, parts) y = Concat <axis = -1> (b, a)", "x.roll(-1, dims=1)", True),
         ("a, b = Split <axis = 1, num_outputs = 2> (x) y = Concat <axis = 0> (b, a)", "roll", False),
         ("m = Less (x, half) f = NonZero (m) i = Transpose (f) y = GatherND (x, i)", "x[x < 0.5]", True),
         (
@@ -292,7 +292,7 @@ def test_common_forms_are_one_call(tmp_path, op, operands, attributes, text):
             "from_end",
             True,
         ),
-        ("m = Less (x, half) y = Where (m, nothing, half)", "masked_fill(~", True),
+        ("m = Less (x, half) y = Where (m, nothing, half)", ".to(x.dtype) * 0.5", True),
         (
             "s = Shape (x) n = Gather (s, zero) f = Cast <to = 1> (n) y = Range (nothing, f, unit)",
             "arange(n",

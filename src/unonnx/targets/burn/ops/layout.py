@@ -7,6 +7,7 @@ from unonnx.emit.select.spelling import HostList, Scalars, Tensor
 from unonnx.emit.syntax.code import Expr, name, varying
 from unonnx.ir import dims
 from unonnx.ir.graph import Value
+from unonnx.ir.ops.signatures import ROLL
 from unonnx.passes.engine import queries
 from unonnx.targets.burn.empties import may_be_empty
 from unonnx.targets.burn.ops.operands import constants, result_rank, squeezed
@@ -113,3 +114,9 @@ def tile(c: Context, x: Tensor, repeats: Scalars) -> Expr:
 @spell("Concat")
 def concatenate(c: Context, *parts: Tensor, axis: int) -> Expr:
     return name("Tensor").cat(vec(parts), axis)
+
+
+@spell(ROLL)
+def roll(c: Context, x: Tensor, *, shifts: tuple[int, ...], axes: tuple[int, ...]) -> Expr:
+    amounts = [varying("shift", shift, annotation="i64") for shift in shifts]
+    return x.roll(ref(amounts), ref(list(axes))) if axes[1:] else x.roll_dim(*amounts, *axes)

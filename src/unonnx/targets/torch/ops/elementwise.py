@@ -12,6 +12,8 @@ from unonnx.emit.syntax.code import Expr, attribute, binary, expr, unary, varyin
 from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Value
 from unonnx.ir.types import DType
+from unonnx.passes.engine.corners import zero_sign_shows
+from unonnx.passes.engine.queries import fixed
 from unonnx.targets.torch.idioms import called, definition, is_zero
 from unonnx.targets.torch.numbers import formula_for
 from unonnx.targets.torch.syntax import F, dtype_of, nn, number, ops, spell, torch
@@ -192,6 +194,12 @@ def total(c: Context, *values: Tensor) -> Expr:
     return result / len(values) if c.node.op == "Mean" else result
 
 
+def _can_scale(c: Context, fill: Value) -> bool:
+    """Whether 0 times this number is as good as 0."""
+    is_finite = fill.dtype.is_float and (array := fixed(fill)) is not None and math.isfinite(array.item())
+    return is_finite and not zero_sign_shows(c.shared.model, c.node.output)
+
+
 @spell("Where")
 def where(c: Context, condition: Tensor, yes: Value, no: Value) -> Expr:
     rank = max(len(v.shape or ()) for v in c.node.operands if v is condition.value or not c.is_scalar(v))
@@ -204,6 +212,8 @@ def where(c: Context, condition: Tensor, yes: Value, no: Value) -> Expr:
         return second.masked_fill(condition, first)
     if all(is_plain) and yes.dtype not in (DType.INT64, DType.BOOL):
         dtype = dtype_of(c, yes.dtype)
+        if is_zero(first) and _can_scale(c, no):
+            return (~condition).to(dtype) * second
         zeros = torch.zeros_like(condition, dtype=dtype)
         if is_zero(first):
             return c.let(zeros, "filled").masked_fill(~condition, second)

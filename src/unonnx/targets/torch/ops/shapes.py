@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -13,8 +12,9 @@ from unonnx.errors import UnsupportedError
 from unonnx.ir import dims
 from unonnx.ir.dims import Dim, Symbol
 from unonnx.ir.graph import Node, Value
+from unonnx.ir.ops.signatures import ROLL
 from unonnx.ir.types import DType, Shape
-from unonnx.passes.engine.queries import made_by, only_from, permutation, static
+from unonnx.passes.engine.queries import axes_of, made_by, only_from, permutation, static
 from unonnx.passes.engine.queries import sizes as formulas
 from unonnx.targets.torch.idioms import (
     called,
@@ -23,7 +23,6 @@ from unonnx.targets.torch.idioms import (
     may_be_empty,
     rank_of,
     subscript,
-    unpacked_from,
     untransposed,
     varying_integer,
 )
@@ -51,6 +50,8 @@ def reshape(c: Context, x: Tensor, shape: Value, *, allowzero: int) -> Expr:
         return x.unflatten(1, (varying_integer("groups", c.node.output.tensor.dims[1]), -1))
     if (turn := only_from(x.value, "Transpose")) and _starts_shuffle(turn.operands[0].producer):
         return x.flatten(1, 2)
+    if (repeated := _repeated(c, x, result)) is not None:
+        return repeated
     if (
         wanted is not None
         and (not _is_plain(wanted, result) or _is_flat_image(x, result))
@@ -78,6 +79,23 @@ def reshape(c: Context, x: Tensor, shape: Value, *, allowzero: int) -> Expr:
     if c.has_chance_units:
         items = [varying("size", 1) if item == 1 else item for item in items]
     return x.reshape(*spread(items))
+
+
+def _repeated(c: Context, x: Tensor, result: Shape | None) -> Expr | None:
+    """Copies along a new axis, which is then merged into the one before it."""
+    spread = only_from(x.value, "Expand")
+    lift = spread and only_from(spread.operands[0], "Unsqueeze")
+    if not lift or not (source := lift.operands[0].shape) or not (copies := x.type.shape):
+        return None
+    added = axes_of(lift.operands[1], lift.output.shape) or [0]
+    axis, count = added[0] - 1, copies[added[0]]
+    if axis < 0 or not isinstance(count, int) or copies != (*source[: axis + 1], count, *source[axis + 1 :]):
+        return None
+    if result != (*source[:axis], source[axis] * count, *source[axis + 1 :]):
+        return None
+    lifted = called(c, x, "expand")
+    plain = lifted and called(c, lifted[0], "unsqueeze")
+    return plain[0].repeat_interleave(varying("repeats", count), dim=axis) if plain else None
 
 
 def _starts_shuffle(split: Node | None) -> bool:
@@ -214,30 +232,16 @@ def concat(c: Context, *parts: Tensor, axis: int) -> Expr:
         return parts[0]
     rank = next((part.type.rank for part in parts if part.type.shape), 0)
     axis = last_as_negative(parts[0], axis)
-    if (rolled := _rolled(c, parts, axis)) is not None:
-        return rolled
     sources = [called(c, part, "unsqueeze") or () for part in parts]
     if rank and all(s and s[1].form == "literal" and s[1].text % rank == axis % rank for s in sources):
         return torch.stack([source[0] for source in sources if source], dim=unless(0, axis))
     return torch.cat(list(parts), dim=unless(0, axis))
 
 
-def _rolled(c: Context, parts: Sequence[Tensor], axis: int) -> Expr | None:
-    """The two parts of a split, joined the other way round."""
-    cut, shape = only_from(parts[0].value, "Split"), parts[-1].type.shape
-    if len(parts) != 2 or cut is None or not shape or (cut.attribute("axis") - axis) % len(shape):
-        return None
-    whole, shift = unpacked_from(c, parts[::-1]), shape[axis]
-    source = whole and (called(c, whole, "split") or called(c, whole, "chunk"))
-    if not source or not isinstance(shift, int):
-        return None
-    other = parts[0].type.dims[axis]
-    amount = varying_integer("shift", other if isinstance(other, int) and other < shift else -shift)
-    first = called(c, source[0], "roll") if len(cut.operands[0].uses) == 1 else None
-    if first is None:
-        return source[0].roll(amount, dims=axis)
-    amounts, axes = (item.parts if item.form == "tuple" else [item] for item in (first[1], first[2].parts[0]))
-    return first[0].roll((*amounts, amount), dims=(*axes, axis % len(shape)))
+@spell(ROLL)
+def roll(c: Context, x: Tensor, *, shifts: tuple[int, ...], axes: tuple[int, ...]) -> Expr:
+    amounts = tuple(varying("shift", shift) for shift in shifts)
+    return x.roll(amounts, dims=axes) if axes[1:] else x.roll(*amounts, dims=last_as_negative(x, *axes))
 
 
 @spell(UNBIND)
