@@ -109,9 +109,10 @@ def gather(ctx: Context) -> None:
                 ctx.fail(1, f"indices in [{-size}, {size - 1}]", index)
         if len(numbers) == len(indices) and is_small(shape) and (array := ctx.array(0)) is not None:
             elements = array.take(np.array(numbers, np.int64), axis)
-    is_table = ctx.value(0).data is not None and ctx.node.output.uses
-    if is_table and isinstance(count := _count_of_positions(ctx.value(1)), Formula):
-        ctx.facts.add_size(size - count)  # a table of positions limits the length
+    if ctx.value(0).data is not None and ctx.node.output.uses:
+        count = _count_of_positions(ctx.value(1))
+        if count is not None and isinstance(spare := size - count, Formula):
+            ctx.facts.add_size(spare)  # a table of positions limits the length
     ctx.set(shape, elements=elements)
 
 
