@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from itertools import groupby
 
 from unonnx.emit.language import Language
@@ -21,6 +21,7 @@ class MemberPaths:
         self.classes: dict[Member, ClassDef] = {}
         self._namespaces: dict[Member, Namespace] = {}
         self._lists: dict[tuple[Member, Hashable], tuple[Member, Access]] = {}
+        self._keys: dict[Member, str] = {}
         self._first_use: dict[Member, int] = {}
         self._access: dict[Member, tuple[Member, Access]] = {}
 
@@ -46,6 +47,13 @@ class MemberPaths:
                 assert member.parent is not None
                 self._access[member] = (owner, (*self.access(member.parent)[1], int(member.name)))
         return self._access[member]
+
+    def lay_out_alike(self, module: Member, counterparts: Mapping[Member, Member]) -> None:
+        """Give another module's members the places that those of `module` have."""
+        for member, counterpart in counterparts.items():
+            if member is not module and member in self._access:
+                owner, steps = self._access[member]
+                self._access[counterpart] = (counterparts[owner], steps)
 
     def _lay_out(self, owner: Member, member: Member, text: str) -> None:
         if owner.layer is not None:
@@ -110,10 +118,11 @@ class MemberPaths:
     def key(self, member: Member) -> str:
         if member.parent is None:
             return ""
-        owner, steps = self.access(member)
-        if key := self._key_in_dictionary(member):
-            steps = (key,)
-        return ".".join([self.key(owner), *map(str, steps)]).removeprefix(".")
+        if member not in self._keys:
+            owner, steps = (member.parent, (member.name,)) if member.parent.layer else self.access(member)
+            own = self._key_in_dictionary(member) or ".".join(map(str, steps))
+            self._keys[member] = ".".join(filter(None, (self.key(owner), own)))
+        return self._keys[member]
 
     def _key_in_dictionary(self, member: Member) -> str | None:
         if member.parent is None or not member.parent.numbering or self.language.is_static:

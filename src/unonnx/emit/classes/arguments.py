@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from unonnx.emit.classes.columns import Column, Operation, code_of, columns_in
 from unonnx.emit.classes.derivation import Derivation
@@ -60,13 +61,12 @@ class Solver:
         self.shared, self.written, self.scenarios = shared, written, scenarios
         self._solutions: dict[ClassDef, Solution] = {}
         self._holders: dict[ClassDef, set[ClassDef]] = defaultdict(set)
-        self._twins: dict[Member, Written] = {}
+        self._twins: dict[Written, Written] = {}
         self._configurations: dict[Hashable, Written] = {}
 
     def twin(self, module: Member) -> Written:
         """The first module that is like this one in every number, and stands for it."""
-        if module not in self._twins:
-            own = self.written[module]
+        if (own := self.written[module]) not in self._twins:
             key = (
                 own.key,
                 own.lengths,
@@ -74,8 +74,8 @@ class Solver:
                 tuple(map(self.twin, own.children)),
                 tuple((axis, self.scenarios.of_axis((value, axis[2]))) for axis, value in own.sizes.items()),
             )
-            self._twins[module] = self._configurations.setdefault(key, own)
-        return self._twins[module]
+            self._twins[own] = self._configurations.setdefault(key, own)
+        return self._twins[own]
 
     def solution(self, definition: ClassDef) -> Solution:
         if definition not in self._solutions:
@@ -99,7 +99,7 @@ class Solver:
     def solve(self, instances: Sequence[Member]) -> Solution:
         """It raises Mismatch if they are too different."""
         modules = list(dict.fromkeys(map(self.twin, instances)))
-        template = Template(self.shared, modules, self.scenarios, self._passed_to)
+        template = Template(self.shared, modules, self.scenarios, self._passed_to, self.twin)
         return _Constructor(template, self.scenarios).solution()
 
     def _passed_to(self, child: Member) -> list[tuple[Slot, Cell]]:
@@ -171,7 +171,8 @@ class _Constructor:
                 names, item = self._table(tree)
                 return Expr("table", names, [transform(part, fill) for part in (item, *tree.parts[1:])])
             if tree.form == "members":
-                return _with_repeats(tree.text, [transform(part, fill) for part in tree.parts])
+                filled = {part: transform(part, fill) for part in dict.fromkeys(tree.parts)}
+                return _with_repeats(tree.text, [filled[part] for part in tree.parts])
             return code[tree.text] if tree.form == "slot" else None
 
         for field in made.fields:
@@ -255,10 +256,11 @@ def _lines(value: Expr) -> int:
 def _with_repeats(kind: str, entries: list[Expr]) -> Expr:
     """Neighbours that turn out equal are written once, with a count."""
     joined: list[Expr] = []
+    item_key = cache(_item_key)
     for entry in entries:
         count = _fixed_count(entry)
         before = _fixed_count(joined[-1]) if joined else 0
-        if count and before and _item_key(entry) == _item_key(joined[-1]):
+        if count and before and item_key(entry.parts[1]) == item_key(joined[-1].parts[1]):
             count += before
             joined.pop()
         joined.append(Expr("run", None, [count, entry.parts[1]]) if count else entry)
@@ -272,7 +274,5 @@ def _fixed_count(entry: Expr) -> int:
     return count.text if count.form == "literal" else count.text.value if count.form == "varying" else 0
 
 
-def _item_key(entry: Expr) -> Hashable:
-    return fingerprint(
-        entry.parts[1], lambda t: ("value", exact(t.text.value)) if t.form == "varying" else None
-    )
+def _item_key(item: Expr) -> Hashable:
+    return fingerprint(item, lambda t: ("value", exact(t.text.value)) if t.form == "varying" else None)

@@ -44,7 +44,7 @@ class Axes:
         self._parents: dict[TensorAxis | None, TensorAxis | None] = {}
         self._regrouped: list[tuple[list[TensorAxis], list[TensorAxis]]] = []
         self._pinned: list[TensorAxis] = [axis for value in graph.inputs for axis in axes_of(value)]
-        self._joined: list[list[TensorAxis]] = []
+        self._like: dict[Value, Value] = {}  # an earlier value whose axes are all this one's
         queries: list[Value] = []
         for node in graph.walk():
             self._visit(node)
@@ -59,6 +59,8 @@ class Axes:
         self._growing = "head_dim" if counts[0] == 1 < counts[1] else "num_heads"
 
     def find(self, axis: TensorAxis | None) -> TensorAxis | None:
+        if axis is not None and axis[0] in self._like:
+            axis = (self._like[axis[0]], axis[1])
         root = axis
         while root in self._parents:
             root = self._parents[root]
@@ -80,14 +82,11 @@ class Axes:
     def pin(self, axes: Iterable[TensorAxis]) -> None:
         self._pinned += axes
 
-    def join_later(self, axes: list[TensorAxis]) -> None:
-        self._joined.append(axes)
-
     def role(self, axis: TensorAxis) -> str:
         """Asked before `settle`."""
         return self._roles.get(self.find(axis), "")
 
-    def settle(self) -> None:
+    def settle(self, joined: list[list[TensorAxis]], pinned: list[TensorAxis]) -> None:
         """Where a reshape splits or merges axes, one on each side grows: the heads, or else the largest."""
         for sides in self._regrouped:
             fixed = [list(filter(is_fixed, side)) for side in sides]
@@ -99,18 +98,29 @@ class Axes:
             ]
             if min(map(len, sides)) > 1:
                 pair = [fixed[0][-1], fixed[1][-1]] if size_of(fixed[0][-1]) == size_of(fixed[1][-1]) else []
-            self.join_later(pair)
+            joined.append(pair)
             self.pin(axis for side in fixed for axis in side if axis not in pair)
-        for axes in self._joined:
+        for axes in joined:
             self.join(*axes)
-        self.join(None, *self._pinned)
+        self.join(None, *self._pinned, *pinned)
 
     def _visit(self, node: Node) -> None:
-        values = [*node.operands, *node.outputs]
-        if node.op in (SIZES, DIM):
+        if node.op in (SIZES, DIM) or (node.op in _ALIGNED and self._keeps_shape(node)):
             return
+        values = [*node.operands, *node.outputs]
         if None in [value.shape for value in values] or node.subgraphs or not self._follow(node):
             self.pin(axis for value in (*values, *node.reads()) for axis in axes_of(value))
+
+    def _keeps_shape(self, node: Node) -> bool:
+        """The common case of an aligned operator, which needs no entry for each axis."""
+        shape = node.output.shape
+        tensors = [self._like.get(value, value) for value in node.operands if value.shape != ()]
+        if shape is None or not tensors or any(value.shape != shape for value in tensors):
+            return False
+        first = self._like[node.output] = tensors[0]
+        for other in tensors[1:]:
+            self._align(axes_of(first), axes_of(other))
+        return True
 
     def _follow(self, node: Node) -> bool:
         if not node.operands:

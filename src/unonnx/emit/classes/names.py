@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import filterfalse
 from string import ascii_uppercase
 
 from unonnx.emit.classes.anatomy import Anatomy, chain_name
@@ -84,7 +85,7 @@ class _Class:
 
     def _own_name(self) -> str:
         instances = self.definition.instances
-        word = _common_word([_word(module) for module in instances])
+        word = _common_word(list(map(_word, instances)))
         if word == "model" and len(instances) == 1:
             return "Network"
         if word == "self":
@@ -161,7 +162,7 @@ def _without_numbers(name: str) -> str:
 
 def _list_word(module: Member) -> str:
     """The name of the attribute that holds the module, or the list that it is in."""
-    return _without_numbers(next((part for part in reversed(module.path) if not part.isdigit()), ""))
+    return _without_numbers(next(filterfalse(str.isdigit, reversed(module.path)), ""))
 
 
 def _word(module: Member) -> str:

@@ -11,17 +11,17 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import islice
 
 from unonnx.emit.classes.arguments import Solution, Solver
+from unonnx.emit.classes.copies import Modules
 from unonnx.emit.classes.names import are_told_apart, name_classes
 from unonnx.emit.classes.recurring import extract_functions
 from unonnx.emit.classes.slots import Mismatch
 from unonnx.emit.classes.widths import Scenarios, SizedLiterals, main_widths
-from unonnx.emit.classes.written import Written, write_module
+from unonnx.emit.classes.written import Written
 from unonnx.emit.functions.naming import name_variables
 from unonnx.emit.functions.polish import polish
 from unonnx.emit.program import ClassDef, Program
 from unonnx.emit.state import SharedState
 from unonnx.emit.syntax.identifiers import Namespace
-from unonnx.progress import tracked
 from unonnx.structure.schedule import post_order
 from unonnx.structure.tree import Member
 
@@ -72,18 +72,19 @@ class _Sharing:
 
     def __init__(self, shared: SharedState) -> None:
         self.shared = shared
-        self.written: dict[Member, Written] = {}
         self.sizes = SizedLiterals(shared)
+        self.modules = Modules(shared, self.sizes)
+        self.written = self.modules.written
         self.solver = Solver(shared, self.written, Scenarios(self.sizes))
         self.by_signature: dict[Hashable, list[ClassDef]] = defaultdict(list)
         self._twins: dict[ClassDef, dict[Written, None]] = defaultdict(dict)  # of each class's instances
 
     def add_level(self, modules: list[Member]) -> None:
-        self.written |= {
-            module: write_module(self.shared, module, self.sizes)
-            for module in tracked(modules, "modules", fewest=50)
-        }
-        groups = _grouped(modules, lambda module: self.written[module].key)
+        self.modules.write(modules)
+        firsts: dict[Hashable, Written] = {}
+        distinct = dict.fromkeys(map(self.written.__getitem__, modules))
+        alike = {own: firsts.setdefault(own.key, own) for own in distinct}
+        groups = _grouped(modules, lambda module: alike[self.written[module]])
         for group in sorted(groups, key=len, reverse=True):
             for part, solution in self._parts(group):
                 self._place(part, solution)
@@ -94,7 +95,7 @@ class _Sharing:
         classes = post_order([root], self._held)
         solutions = [self.solver.solution(definition) for definition in classes]
         if (widths := main_widths(self.sizes)) is not None:
-            solver = Solver(self.shared, self.written, widths)
+            solver = Solver(self.shared, self.modules.told_apart(widths), widths)
             general = [solver.solution(definition) for definition in classes]
             pairs = zip(solutions, general, strict=True)
             # A width that only some instances of a class follow would take an argument of its own.

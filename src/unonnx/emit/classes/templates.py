@@ -31,9 +31,10 @@ class Template:
         modules: list[Written],
         scenarios: Scenarios,
         arguments: Callable[[Member], list[tuple[Slot, Cell]]],
+        twin: Callable[[Member], Written],
     ) -> None:
         self.shared, self.modules = shared, modules
-        self.scenarios, self.arguments = scenarios, arguments
+        self.scenarios, self.arguments, self.twin = scenarios, arguments, twin
         self.conditions: set[Instances] = set()
         self._owner = ""
         self._method: int | None = None
@@ -95,12 +96,15 @@ class Template:
                 raise Mismatch
             return self._optional_items(lists)
         runs = {key: runs_of(self.shared, tree) for key, tree in lists.items()}
-        entries = []
+        entries: list[Expr] = []
+        known: dict[Hashable, list[Expr]] = {}  # a long list has the same runs again and again
         for items in zip(*runs.values(), strict=True):
-            own = dict(zip(runs, items, strict=True))
-            entries += Run(
-                self.shared.language, own, self._value, self._owner, self.scenarios.count
-            ).entries()
+            key = tuple(tuple(self.twin(i.text) if i.form == "new" else i for i in run) for run in items)
+            if key not in known:
+                own = dict(zip(runs, items, strict=True))
+                run = Run(self.shared.language, own, self._value, self._owner, self.scenarios.count)
+                known[key] = run.entries()
+            entries += known[key]
         return entries
 
     def _optional_items(self, lists: dict[Any, Expr]) -> list[Expr]:

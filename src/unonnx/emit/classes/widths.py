@@ -7,7 +7,9 @@ would have if one main width were changed, and arguments follow as they do betwe
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from unonnx.emit.classes.axes import Axes, TensorAxis, axes_of, is_fixed, size_of
 from unonnx.emit.classes.slots import Cell, kind_of
@@ -43,17 +45,26 @@ class Scenarios:
     def of_literal(self, literal: Expr) -> Cell:
         if self.count == 1:
             return (literal.text.value,)
-        return self._cell(literal.text.value, self._changed_in(self.sizes.axis_of.get(literal)))
+        return self._cell(literal.text.value, self.changed_in(self.sizes.axis_of.get(literal)))
 
     def of_axis(self, axis: TensorAxis) -> Cell:
-        return self._cell(size_of(axis), self._changed_in(axis) if self.count > 1 else 0)
+        return self._cell(size_of(axis), self.changed_in(axis) if self.count > 1 else 0)
 
-    def _changed_in(self, axis: TensorAxis | None) -> int:
+    def changed_in(self, axis: TensorAxis | None) -> int:
         return self._scenario.get(self.sizes.axes.find(axis), 0)
 
     def _cell(self, value: object, changed_in: int) -> Cell:
         changed = value * _FACTOR if isinstance(value, int) and changed_in else value
         return tuple(changed if at and at == changed_in else value for at in range(self.count))
+
+
+@dataclass
+class _Trace:
+    """What one module's code says about axes."""
+
+    pinned: list[TensorAxis] = field(default_factory=list)
+    joined: list[list[TensorAxis]] = field(default_factory=list)
+    widths: list[tuple[TensorAxis, int]] = field(default_factory=list)  # of its layers
 
 
 class SizedLiterals:
@@ -63,10 +74,44 @@ class SizedLiterals:
         self.shared, self.axes = shared, Axes(shared.model.graph)
         self.axis_of: dict[Expr, TensorAxis] = {}
         self.roles: dict[Expr, str] = {}  # such as "num_heads", where a literal is only called "size"
-        self.of_layers: list[Expr] = []
+        self._traces: dict[Member, _Trace] = {}
+        self._trace = _Trace()  # of the module at hand
+        self._copies: list[tuple[_Trace, Mapping[Any, Any]]] = []
 
-    def trace_node(self, node: Node) -> None:
-        """Once its code is written."""
+    def trace(self, module: Member, weights: Mapping[Member, Expr]) -> None:
+        """Once its code is written. `weights` are their declarations."""
+        self._trace = self._traces[module] = _Trace()
+        for function in module.functions:
+            for step in function.steps:
+                if isinstance(step, Node):
+                    self._trace_node(step)
+        for member, declaration in weights.items():
+            self._trace_weight(member, declaration)
+
+    def trace_like(self, original: Member, counterparts: Mapping[Any, Any]) -> None:
+        """For a copy, which has these values in the place of its original's."""
+        self._copies.append((self._traces[original], counterparts))
+
+    def literal_like(self, literal: Expr, counterparts: Mapping[Any, Any]) -> Expr:
+        """A copy's own literal."""
+        made = Expr("varying", literal.text)
+        self.roles[made] = self.roles.get(literal, "")
+        if literal in self.axis_of:
+            value, position = self.axis_of[literal]
+            self.axis_of[made] = (counterparts[value], position)
+        return made
+
+    def settle(self) -> list[tuple[TensorAxis, int]]:
+        """Complete `axes`, and return the widths of all layers."""
+        traces = list(self._traces.values())
+        for trace, own in self._copies:
+            pinned = [(own[value], at) for value, at in trace.pinned]
+            joined = [[(own[value], at) for value, at in axes] for axes in trace.joined]
+            traces.append(_Trace(pinned, joined, [((own[value], at), n) for (value, at), n in trace.widths]))
+        self.axes.settle([axes for t in traces for axes in t.joined], [a for t in traces for a in t.pinned])
+        return [width for trace in traces for width in trace.widths]
+
+    def _trace_node(self, node: Node) -> None:
         layer = self.shared.tree.layers.get(node)
         constructor = [expr(layer.layer.constructor)] if layer and layer.layer else []
         fixed = [
@@ -79,38 +124,40 @@ class SizedLiterals:
             return
         for value in node.operands:
             if value.data is not None and not constructor and value not in self.shared.tree.weights:
-                self.axes.pin(axes_of(value))
+                self._trace.pinned += axes_of(value)
         is_shape = node.op in RESHAPING or node.op == "Expand"
         in_order = [axis for axis in fixed if is_shape and axis[0] is node.output]
         for tree in (
             tree for code in (*constructor, *self.shared.spelled.get(node, ())) for tree in subtrees(code)
         ):
             if tree.form == "literal" and type(tree.text) is int and tree.text > _LARGEST_AXIS_NUMBER:
-                self.axes.pin(axis for axis in fixed if size_of(axis) == tree.text)
+                self._trace.pinned += [axis for axis in fixed if size_of(axis) == tree.text]
             elif tree.form == "varying" and tree.text.name == IN_FORMULA:
                 self.roles[tree] = "size"
             elif tree.form == "varying" and isinstance(tree.text.value, tuple):
-                self.axes.pin(axis for axis in fixed if size_of(axis) in tree.text.value and _is_large(axis))
+                self._trace.pinned += [a for a in fixed if size_of(a) in tree.text.value and _is_large(a)]
             elif tree.form == "varying" and kind_of(tree.text.name) in ("width", "size"):
                 same = [axis for axis in in_order if size_of(axis) == tree.text.value][:1]
                 in_order = in_order[in_order.index(same[0]) + 1 :] if same else in_order
-                self._trace(tree, same or _sized(node, tree, fixed))
-                self.of_layers += [tree] * (bool(constructor) and tree in self.axis_of)
+                self._trace_literal(tree, same or _sized(node, tree, fixed))
+                if constructor and tree in self.axis_of:
+                    self._trace.widths.append((self.axis_of[tree], tree.text.value))
 
-    def trace_weight(self, member: Member, declaration: Expr) -> None:
+    def _trace_weight(self, member: Member, declaration: Expr) -> None:
         assert member.weight is not None
         literals = [tree for tree in subtrees(declaration) if tree.form == "varying"]
         axes = axes_of(member.weight.source)
         if [literal.text.value for literal in literals] != list(map(size_of, axes)):
-            self.axes.pin(axes)
+            self._trace.pinned += axes
             return
         for literal, axis in zip(literals, axes, strict=True):
-            self._trace(literal, [axis] if is_fixed(axis) else [])
+            self._trace_literal(literal, [axis] if is_fixed(axis) else [])
 
-    def _trace(self, literal: Expr, axes: list[TensorAxis]) -> None:
+    def _trace_literal(self, literal: Expr, axes: list[TensorAxis]) -> None:
         if axes:
             self.roles[literal] = self.axes.role(axes[0]) if literal.text.name == "size" else ""
-            self.axes.join_later([self.axis_of.setdefault(literal, axes[0]), *axes])
+            same = list(dict.fromkeys([self.axis_of.setdefault(literal, axes[0]), *axes]))
+            self._trace.joined += [same] * (len(same) > 1)
 
 
 def _is_large(axis: TensorAxis) -> bool:
@@ -132,10 +179,9 @@ def main_widths(sizes: SizedLiterals) -> Scenarios | None:
     graph, axes = sizes.shared.model.graph, sizes.axes
     if any(node.subgraphs for node in graph.nodes):
         return None
-    axes.settle()
     values: dict[TensorAxis | None, list[int]] = defaultdict(list)
-    for literal in sizes.of_layers:
-        values[axes.find(sizes.axis_of[literal])].append(literal.text.value)
+    for axis, width in sizes.settle():
+        values[axes.find(axis)].append(width)
     total = sum(map(len, values.values()))
     values.pop(None, None)
     results = {axes.find(axis) for value in graph.outputs for axis in axes_of(value)}

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from unonnx.emit.classes.names import method_name
-from unonnx.emit.classes.widths import SizedLiterals
 from unonnx.emit.functions.methods import write_method
 from unonnx.emit.program import Field, Method
 from unonnx.emit.state import SharedState
 from unonnx.emit.syntax.code import Block, Expr, LibraryName, Var, expr, fingerprint, subtrees, varying
-from unonnx.ir.graph import Node, Value
+from unonnx.ir.graph import Value
 from unonnx.ir.ops.traits import named
 from unonnx.ir.types import TensorType, Type
 from unonnx.structure.tree import Member
@@ -36,6 +35,7 @@ class Written:
     method_keys: list[Hashable] = field(default_factory=list)
     literals: list[Expr] = field(default_factory=list)
     children: list[Member] = field(default_factory=list)
+    weights: dict[Member, Expr] = field(default_factory=dict)  # the declaration of each
     lengths: tuple[int, ...] = ()  # of the runs of like items in its lists
     sizes: dict[Axis, Value] = field(default_factory=dict)  # axes that have one fixed size in every call
 
@@ -44,13 +44,10 @@ class Written:
         return tuple((method.name, _signature(method)) for method in self.methods)
 
 
-def write_module(shared: SharedState, module: Member, sizes: SizedLiterals) -> Written:
+def write_module(shared: SharedState, module: Member) -> Written:
     written = Written(module)
     _write_methods(shared, written)
-    for step in (step for function in module.functions for step in function.steps):
-        if isinstance(step, Node):
-            sizes.trace_node(step)
-    written.fields = list(_fields(shared, module, sizes))
+    written.fields = list(_fields(shared, module, written.weights))
     written.key = (*((f.name, shape_of(shared, f.value)) for f in written.fields), *written.method_keys)
     trees = [tree for held in written.fields for tree in subtrees(held.value)]
     written.literals += [tree for tree in trees if tree.form == "varying"]
@@ -100,18 +97,18 @@ def _size_at(axis: Axis, value: Value) -> Hashable:
     return value.tensor.dims[axis[2]]
 
 
-def _fields(shared: SharedState, module: Member, sizes: SizedLiterals) -> Iterator[Field]:
+def _fields(shared: SharedState, module: Member, weights: dict[Member, Expr]) -> Iterator[Field]:
     lists: dict[str | int, list[Member]] = {}
     for member in _held(shared, module):
         lists.setdefault(next(iter(shared.paths.access(member)[1]), ""), []).append(member)
     for name, members in lists.items():
         first = members[0]
         if len(shared.paths.access(first)[1]) < 2:
-            yield Field(str(name), _construct(shared, first, sizes), first, first.is_list)
+            yield Field(str(name), _construct(shared, first, weights), first, first.is_list)
         else:
             yield Field(
                 str(name),
-                Expr("members", "list", [_construct(shared, m, sizes) for m in members]),
+                Expr("members", "list", [_construct(shared, m, weights) for m in members]),
                 first,
                 True,
             )
@@ -125,19 +122,19 @@ def _held(shared: SharedState, owner: Member) -> Iterator[Member]:
             yield member
 
 
-def _construct(shared: SharedState, member: Member, sizes: SizedLiterals) -> Expr:
+def _construct(shared: SharedState, member: Member, weights: dict[Member, Expr]) -> Expr:
     if member.layer is not None:
         constructor = expr(member.layer.constructor)
         kind = activation_in(constructor) if len(constructor.parts) == 1 else None
         return varying("activation", kind, annotation="type[nn.Module]")() if kind else constructor
     if member.weight is not None:
-        sizes.trace_weight(member, declaration := shared.language.declare_weight(member.weight))
-        return declaration
+        return weights.setdefault(member, shared.language.declare_weight(member.weight))
     if not member.is_list:
         return Expr("new", member)
     present = {int(item.name): item for item in shared.paths.items(member)}
     items = [
-        _construct(shared, present[i], sizes) if i in present else expr(None) for i in range(max(present) + 1)
+        _construct(shared, present[i], weights) if i in present else expr(None)
+        for i in range(max(present) + 1)
     ]
     holds_weights = any(item.weight for item in present.values())
     container = "weights" if holds_weights else "sequential" if member.is_sequential else "list"
@@ -156,6 +153,9 @@ def activation_in(call: Expr) -> LibraryName | None:
 
 def shape_of(shared: SharedState, value: Expr) -> Hashable:
     """Equal for fields that differ only in varying literals and in how often an item repeats."""
+
+    if value.form == "new":
+        return shared.paths.classes[value.text]
 
     def leaf(tree: Expr) -> Hashable | None:
         if tree.form == "new":

@@ -1,0 +1,77 @@
+"""A module that equals an earlier one is not written again. `Generated` checks each against ONNX Runtime."""
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+from support.nets import Generated, Net, block, stack
+
+from unonnx.emit.classes import copies
+
+
+@pytest.fixture
+def written(monkeypatch):
+    """The paths of the modules that were written."""
+    paths, write = [], copies.write_module
+    monkeypatch.delenv("UNONNX_DEBUG")
+    monkeypatch.setattr(copies, "write_module", lambda s, m: paths.append(".".join(m.path)) or write(s, m))
+    return paths
+
+
+def test_equal_modules_are_written_only_where_their_neighbours_differ(tmp_path, written):
+    net, model = stack([{}] * 6)
+    assert Generated(model, tmp_path).keys == set(net.weights)
+    assert set(written) == {"layers.0", "layers.1", "layers.5", ""}
+
+
+@pytest.mark.parametrize(
+    "odd", [{"gain": 0.75}, {"gain": 0.5, "hidden": 9}, {"gain": 0.5, "activation": "Sin"}]
+)
+def test_a_module_that_differs_in_one_thing_is_written(tmp_path, written, odd):
+    Generated(stack([{"gain": 0.5}] * 3 + [odd, {"gain": 0.5}])[1], tmp_path)
+    assert "layers.2" not in written
+    assert "layers.3" in written
+
+
+def test_attributes_and_the_order_of_operands_count(tmp_path, written):
+    net = Net()
+    x = net.op(None, "Sub", net.input("x", "batch", 4), net.constant(2))
+    for index, (alpha, order) in enumerate([(0.1, 1), (0.1, 1), (0.2, 1), (0.1, -1)]):
+        scope = f"/layers.{index}"
+        y = net.op(scope, "Elu", net.linear(f"{scope}/fc", f"layers.{index}.fc", x), alpha=alpha)
+        x = net.op(scope, "Sub", *[x, y][::order])
+    Generated(net.model(net.op(None, "Mul", x, x)), tmp_path)
+    assert set(written) == {"layers.0", "layers.2", "layers.3", ""}
+
+
+def test_copies_read_their_own_inputs_and_weights(tmp_path, written):
+    net = Net()
+    x = net.op(None, "Add", net.input("x", "batch", 4), net.constant(2))
+    for index in range(3):
+        scope, fill = f"/layers.{index}", numpy_helper.from_array(np.float32([index + 2]))
+        side = net.op(None, "ConstantOfShape", net.op(None, "Shape", x), value=fill)
+        y = net.op(
+            scope, "Mul", block(net, x, scope, f"layers.{index}"), net.weight(f"layers.{index}.gain", 4)
+        )
+        x = net.op(scope, "Add", y, net.op(None, "Cos", net.op(None, "Pow", side, x)))
+    generated = Generated(net.model(x), tmp_path)
+    assert {f"layers.{index}.gain" for index in range(3)} <= generated.keys
+    assert "layers.2" not in written
+
+
+def test_a_copy_whose_width_is_fixed_leaves_the_main_width_free(tmp_path, written):
+    net = Net()
+
+    def residual(x, key):
+        y = net.op(f"/{key}", "Tanh", net.linear(f"/{key}/up", f"{key}.up", x, 16, 32))
+        return net.op(f"/{key}", "Add", x, net.linear(f"/{key}/down", f"{key}.down", y, 32, 16))
+
+    x = net.op(None, "Sin", net.linear("/stem", "stem", net.input("x", "batch", 4), 4, 16))
+    for index in range(6):
+        x = residual(x, f"layers.{index}")
+    side = residual(net.op(None, "Sin", net.input("side", "batch", 16)), "adapter")
+    side = net.op(None, "Mul", side, side)
+    generated = Generated(net.model(net.linear("/head", "head", x, 16, 3), side), tmp_path)
+    assert not {"adapter", "layers.0"} <= set(written)
+    wider = type(generated.module)(dim=24)
+    assert {layer.up.in_features for layer in wider.layers} == {24}
+    assert wider.adapter.up.in_features == 16
