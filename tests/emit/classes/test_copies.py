@@ -55,7 +55,7 @@ def test_copies_read_their_own_inputs_and_weights(tmp_path, written):
         x = net.op(scope, "Add", y, net.op(None, "Cos", net.op(None, "Pow", side, x)))
     generated = Generated(net.model(x), tmp_path)
     assert {f"layers.{index}.gain" for index in range(3)} <= generated.keys
-    assert "layers.2" not in written
+    assert "layers.1" not in written
 
 
 def test_a_copy_whose_width_is_fixed_leaves_the_main_width_free(tmp_path, written):
@@ -68,10 +68,11 @@ def test_a_copy_whose_width_is_fixed_leaves_the_main_width_free(tmp_path, writte
     x = net.op(None, "Sin", net.linear("/stem", "stem", net.input("x", "batch", 4), 4, 16))
     for index in range(6):
         x = residual(x, f"layers.{index}")
-    side = residual(net.op(None, "Sin", net.input("side", "batch", 16)), "adapter")
-    side = net.op(None, "Mul", side, side)
+    side = net.op(None, "Sin", net.input("side", "batch", 16))
+    for index in range(2):
+        side = residual(side, f"adapters.{index}")
     generated = Generated(net.model(net.linear("/head", "head", x, 16, 3), side), tmp_path)
-    assert not {"adapter", "layers.0"} <= set(written)
+    assert written[: written.index("")] == ["layers.0", "layers.1", "layers.5"]
     wider = type(generated.module)(dim=24)
     assert {layer.up.in_features for layer in wider.layers} == {24}
-    assert wider.adapter.up.in_features == 16
+    assert {layer.up.in_features for layer in wider.adapters} == {16}

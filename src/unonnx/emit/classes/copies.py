@@ -66,9 +66,9 @@ class Modules:
             if old.layer is not None and new.layer is None:
                 new.set_layer(Layer(old.layer.name, old.layer.constructor, new, {}))
         self.shared.paths.lay_out_alike(original, members)
-        for old, new in zip(original.functions, module.functions, strict=True):
-            self._originals[new] = old
-            self.shared.methods[new] = _called_with(self.shared.methods[old], own)
+        for first, function in zip(original.functions, module.functions, strict=True):
+            self._originals[function] = first
+            self.shared.methods[function] = _called_with(self.shared.methods[first], own)
 
     def told_apart(self, scenarios: Scenarios) -> dict[Member, Written]:
         """As `written`, but a copy has code of its own if its widths change otherwise than its original's."""
