@@ -18,6 +18,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import onnx
 import onnxruntime
@@ -69,6 +70,15 @@ def compiled(model: nn.Module, subject: Subject, folder: Path) -> Callable:
     return lambda *inputs: by_batch[len(inputs[0])](*inputs)
 
 
+def with_onednn_product(model: nn.Module) -> Callable:
+    """The same code with another kernel for `F.linear`, to show how much of the gap is MKL's."""
+
+    def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+    return patch("torch.nn.functional.linear", linear)(model.__call__)
+
+
 def first_output(result: object) -> Tensor:
     return torch.as_tensor(result[0] if isinstance(result, tuple | list) else result)
 
@@ -101,7 +111,7 @@ def working_peers(subject: Subject, wanted: list[Tensor]) -> dict[str, Callable]
 def checked_runners(subject: Subject, folder: Path, with_peers: bool) -> dict[str, Callable]:
     reference, model = onnx_runtime(subject.onnx), unonnx.to_torch(subject.onnx)
     wanted = [first_output(reference(*inputs)) for inputs in subject.inputs]
-    runners: dict[str, Callable] = {"eager": model}
+    runners: dict[str, Callable] = {"eager": model, "oneDNN": with_onednn_product(model)}
     if subject.original:
         runners |= {
             "original": subject.original,

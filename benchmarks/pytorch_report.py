@@ -13,6 +13,7 @@ NO_FLOAT_MODELS = ("minilm-int8", "smollm2-4bit", "one-linear")
 TABLES = [
     {
         "Eager": "eager / ONNX Runtime",
+        "Eager, with oneDNN's product": "oneDNN / ONNX Runtime",
         "Compiled": "compiled / ONNX Runtime",
         "Share of eager in products": "products",
     },
