@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from unonnx.cutting.part import Part
 from unonnx.emit.classes.sharing import write_program
-from unonnx.emit.comparison import same_code
+from unonnx.emit.comparison import Sketch, sketch, twin_types
 from unonnx.emit.functions.guards import add_guards
 from unonnx.emit.program import Program
 from unonnx.emit.select.probe import Findings, Prober
@@ -21,7 +22,7 @@ from unonnx.ir.dump import dump
 from unonnx.ir.graph import Model
 from unonnx.ir.origin import Place
 from unonnx.ir.tensor import Data
-from unonnx.ir.types import Shape
+from unonnx.ir.types import Shape, Type
 from unonnx.ir.validate import validate
 from unonnx.options import Options, Progress, quiet
 from unonnx.passes.batch.freeing import free_batch
@@ -41,7 +42,7 @@ from unonnx.reader import Source, read_proto
 from unonnx.reader.defaults import listed_initializers, meant_to_be_replaced
 from unonnx.reader.descriptions import read_descriptions
 from unonnx.shapes.inference import infer
-from unonnx.shapes.reliance import Axis, Trial, redeclare, relied_on, shapes_of_inputs
+from unonnx.shapes.reliance import Axis, Trial, assumptions, redeclare, shapes_of_inputs, with_fewest_sizes
 from unonnx.structure.recover import recover
 from unonnx.structure.tree import Member, Tree
 from unonnx.targets.base import Target
@@ -72,6 +73,11 @@ class Draft(NamedTuple):
     result: Result
     tensors: dict[Place, Data]  # of the file, which a trial need not look at again
     probed: Findings
+    declared: dict[str, Shape]  # the inputs' shapes before any pass
+    needs_batch: bool  # the user asked for one
+
+
+Stage = tuple[str, str, Callable[[Model], object] | None]  # its name, what the user is told, and the work
 
 
 class BatchRefused(UnonnxError):
@@ -83,25 +89,44 @@ def run_stages(
     options: Options,
     progress: Progress,
     until: str,
+    on_weights: Callable[[Model], object] = quiet,
+) -> Draft:
+    """`until` names the last stage to run. `on_weights` is called as soon as it is known what trains."""
+    first = _to_final_graph(source, options, progress, until, on_weights=on_weights)
+    if until not in ("structure", "write"):
+        return first
+    if (general := _with_fewest_sizes(first, source, options, progress)) is not None:
+        with suppress(UnonnxError):
+            general.result.files = first.result.files.copy()
+            return _to_code(general, source, options, progress, until, twin_types(general.model, first.model))
+    return _to_code(first, source, options, progress, until, {})
+
+
+def _to_final_graph(
+    source: Source,
+    options: Options,
+    progress: Progress,
+    until: str = "legalize",
+    *,
     sizes: Mapping[Axis, Dim] | None = None,
     earlier: Draft | None = None,
     on_weights: Callable[[Model], object] = quiet,
 ) -> Draft:
-    """`until` names the last stage to run. `sizes` replace some that the inputs declare.
-
-    `on_weights` is called as soon as it is known what trains.
-    """
+    """`sizes` replace some that the inputs declare."""
     tensors = earlier.tensors if earlier else {}
     target, model = options.new_target(), _read(source, options, tensors)
     plugin_steps = route_to_plugins(model, options.target, target, options.plugins)
     request = request_for(model, source, options.shapes)
     follow_shapes(model, request)
     redeclare(model, sizes or {})
-    draft, declared = Draft(model, target, Result(), tensors, {}), shapes_of_inputs(model)
-    weights = source.adopt_weights if isinstance(source, Part) else settle_weights
+    draft = Draft(model, target, Result(), tensors, {}, shapes_of_inputs(model), bool(request.batch))
     batch = partial(free_batch, request=request, simplify=options.simplify)
 
-    stages: list[tuple[str, str, Callable[[Model], object] | None]] = [
+    def weights(model: Model) -> None:
+        (source.adopt_weights if isinstance(source, Part) else settle_weights)(model)
+        on_weights(model)
+
+    stages: list[Stage] = [
         ("read", "Reading", quiet),
         ("shapes", "Inferring shapes", infer),
         ("weights", "Finding what trains", weights),
@@ -111,25 +136,37 @@ def run_stages(
         ("batch", "Freeing the batch", batch if options.free_batch else None),
         ("simplify", "Simplifying", simplify if options.simplify else tidy),
         ("legalize", "Choosing calls", lambda _: _legalize(draft, plugin_steps, options)),
-        ("structure", "Recovering modules", lambda _: _recover(draft, source, options)),
-        ("write", "Generating code", lambda _: _write(draft, source, options, declared, progress)),
     ]
+    return _run(stages, draft, options, progress, until)
+
+
+def _to_code(
+    draft: Draft, source: Source, options: Options, progress: Progress, until: str, shown: Mapping[Type, Type]
+) -> Draft:
+    """`shown` has the types with the declared sizes, which a user knows the model by."""
+    stages: list[Stage] = [
+        ("structure", "Recovering modules", lambda _: _recover(draft, source, options)),
+        ("write", "Generating code", lambda _: _write(draft, source, options, shown)),
+    ]
+    return _run(stages, draft, options, progress, until)
+
+
+def _run(stages: list[Stage], draft: Draft, options: Options, progress: Progress, until: str) -> Draft:
+    model = draft.model
     for name, activity, run in stages:
         if run is not None:
             progress(activity)
             try:
                 run(model)
             except Refused as error:
-                if model.batch and not request.batch:
+                if model.batch and not draft.needs_batch:
                     raise BatchRefused(error.reasons[0]) from None
                 raise
-            if os.environ.get("UNONNX_DEBUG"):
+            if os.environ.get("UNONNX_DEBUG") and name != "write":
                 validate(model)
             if options.dump_ir and name != "write":
                 text = f"# After {name}, written by unonnx.\n{dump(model)}"
                 draft.result.files[f"ir/{len(draft.result.files) + 1:02}-{name}.txt"] = text
-        if name == "weights":
-            on_weights(model)
         if name == until:
             break
     return draft
@@ -176,18 +213,13 @@ def _recover(draft: Draft, source: Source, options: Options) -> None:
     draft.probed.clear()
 
 
-def _write(
-    draft: Draft, source: Source, options: Options, declared: dict[str, Shape], progress: Progress
-) -> None:
+def _write(draft: Draft, source: Source, options: Options, shown: Mapping[Type, Type]) -> None:
     model, target, result, *_ = draft
     shared = target.new_state(model, result.structure)
     program = write_program(shared)
-
-    def trial(sizes: Mapping[Axis, Dim]) -> Trial:
-        progress("Trying other input sizes")
-        return _trial(source, options, draft, program, sizes)
-
-    model.assumed = relied_on(model, declared, shared.read_symbols, trial)
+    model.assumed = assumptions(model)
+    for value in model.graph.values() if shown else ():
+        value.type = shown.get(value.type, value.type)
     add_guards(target.language, program.classes[-1].methods[0], model.assumed)
     result.program = program
     result.files = target.files(model, program, options.name) | result.files
@@ -200,15 +232,27 @@ def _write(
             result.rows[member] = TreeRow(path, name, member.parameter_count)
 
 
-def _trial(
-    source: Source, options: Options, first: Draft, program: Program, sizes: Mapping[Axis, Dim]
-) -> Trial:
-    """Convert again with these sizes, and compare the code with `program`."""
-    try:
-        options = replace(options, dump_ir=False)
-        model, target, result, *_ = run_stages(source, options, quiet, "structure", sizes, first)
-        shared = target.new_state(model, result.structure)
-        is_same = same_code(program, write_program(shared)) and model.batch == first.model.batch
-        return Trial(model if is_same else None, shared.read_symbols)
-    except UnonnxError:
-        return Trial(None)
+def _with_fewest_sizes(first: Draft, source: Source, options: Options, progress: Progress) -> Draft | None:
+    """The graph made anew with symbols for declared sizes, if every node is spelled as it was."""
+
+    @cache
+    def sketch_of(model: Model, target: Target) -> Sketch:
+        return sketch(target.new_state(model, Tree()))
+
+    def trial(sizes: Mapping[Axis, Dim]) -> Trial[Draft]:
+        progress("Trying other input sizes")
+        try:
+            draft = _to_final_graph(
+                source, replace(options, dump_ir=False), quiet, sizes=sizes, earlier=first
+            )
+            code, read = sketch_of(draft.model, draft.target)
+        except UnonnxError:
+            return Trial(None)
+        is_alike = (
+            code == sketch_of(first.model, first.target).code and draft.model.batch == first.model.batch
+        )
+        return Trial(draft if is_alike else None, read)
+
+    return with_fewest_sizes(
+        first.model, first.declared, lambda: sketch_of(first.model, first.target).read, trial
+    )

@@ -61,6 +61,22 @@ def test_a_network_that_needs_no_image_size_runs_at_others(batch):
     assert_refuses(model, "x must have shape [_, 3, _, _]", x=(3, 16, 16))
 
 
+def test_a_freed_size_is_still_shown_as_declared():
+    assert "[n, 3, 16, 16]" in source_of(convolutional())
+
+
+def test_the_code_is_written_once_and_only_hopeful_sizes_are_tried(tmp_path):
+    picks = parse(
+        "g (float[n,2] x) => (y) { a = Gather<axis=1>(x, i) b = Gather<axis=1>(x, j) y = Mul(a, b) }",
+        i=np.int64(0),
+        j=np.int64(1),
+    )
+    for model, trials in ((convolutional(), 1), (picks, 0)):
+        steps = []
+        unonnx.convert(model, tmp_path / str(trials), progress=steps.append)
+        assert (steps.count("Trying other input sizes"), steps.count("Generating code")) == (trials, 1)
+
+
 @pytest.mark.parametrize(
     "change", [{"padding": 'auto_pad="SAME_UPPER"'}, {"head": "g = AveragePool<kernel_shape=[8,8]>(s)"}]
 )

@@ -1,51 +1,63 @@
-"""Whether two programs are the same code, whatever their variables and classes are called."""
+"""How a finished graph will be spelled, roughly and cheaply, to tell whether two will read alike."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
-from unonnx.emit.program import ClassDef, Method, Program
-from unonnx.emit.syntax.code import Block, Expr, Var, fingerprint
+from unonnx.emit.select.likeness import likeness
+from unonnx.emit.select.probe import Prober
+from unonnx.emit.state import SharedState
+from unonnx.emit.syntax.code import Expr, Var, fingerprint, statements
+from unonnx.errors import UnsupportedError
+from unonnx.ir.dims import symbols
+from unonnx.ir.graph import Model, Node
+from unonnx.ir.ops.signatures import SIZES
+from unonnx.ir.types import Type
+from unonnx.structure.decoder_cache import find_cache
 
 
-def same_code(one: Program, other: Program) -> bool:
-    return _Outline(one).parts == _Outline(other).parts
+class Sketch(NamedTuple):
+    code: list[Hashable]  # of each node, with nothing to tell one variable from another
+    read: set[str]  # the symbols whose values that code reads
 
 
-class _Outline:
-    def __init__(self, program: Program) -> None:
-        self.numbers: dict[object, int] = {}
-        weights = [(key, data.dtype, data.shape) for key, data in program.weights.items()]
-        self.parts = [weights, *map(self._class, program.classes)]
+def sketch(shared: SharedState) -> Sketch:
+    prober, found = Prober(shared, {}), Sketch([], set())
+    known: dict[Hashable, Hashable] = {}
+    for node in _steps(shared.model):
+        if (key := likeness(node, shared.tree) or node) not in known:
+            known[key] = _code(prober, node, found.read)
+        found.code.append(known[key])
+    cache = find_cache(shared.model)  # which changes how the model is called
+    found.code.append(cache and cache.outputs)
+    return found
 
-    def _number(self, thing: object) -> int:
-        return self.numbers.setdefault(thing, len(self.numbers))
 
-    def _class(self, definition: ClassDef) -> list[object]:
-        return [
-            self._number(definition),
-            [(name, argument.default) for name, argument in definition.arguments.items()],
-            [(name, self._tree(value)) for name, value in definition.derived.items()],
-            [(name, self._tree(value)) for name, (value, _) in definition.kept.items()],
-            [(field.name, self._tree(field.value)) for field in definition.fields],
-            *map(self._method, (*definition.functions, *definition.methods)),
-        ]
+def twin_types(model: Model, twin: Model) -> dict[Type, Type]:
+    """For models with the same sketch: what each type in the first is in the second."""
+    pairs = [*zip(model.graph.inputs, twin.graph.inputs, strict=True)]
+    for node, other in zip(_steps(model), _steps(twin), strict=True):
+        pairs += zip(node.outputs, other.outputs, strict=False)
+        for graph, other_graph in zip(node.subgraphs, other.subgraphs, strict=False):
+            pairs += zip(graph.inputs, other_graph.inputs, strict=False)
+    return {value.type: other.type for value, other in reversed(pairs)}
 
-    def _method(self, method: Method) -> list[object]:
-        return [method.name, list(map(self._number, method.parameters)), self._block(method.body)]
 
-    def _block(self, block: Block) -> list[object]:
-        return [
-            (s.form, *map(self._number, s.targets), *map(self._tree, s.values), *map(self._block, s.blocks))
-            for s in block
-        ]
+def _steps(model: Model) -> list[Node]:
+    return [node for node in model.graph.walk() if node.op != SIZES] + [model.graph.sink]
 
-    def _tree(self, tree: Expr) -> Hashable:
-        return fingerprint(tree, self._leaf)
 
-    def _leaf(self, tree: Expr) -> Hashable | None:
-        if isinstance(tree, Var):
-            return "variable", self._number(tree)
-        if isinstance(tree.text, ClassDef):
-            return tree.form, self._number(tree.text), *map(self._tree, tree.parts)
-        return None
+def _code(prober: Prober, node: Node, read: set[str]) -> Hashable:
+    try:
+        block, sizes = prober.code(node)
+    except UnsupportedError:  # writing the code will say why
+        return node
+
+    def anonymous(tree: Expr) -> Hashable | None:
+        if not isinstance(tree, Var):
+            return None
+        read.update(symbols(sizes.get(tree, 0)))
+        return tree.kind
+
+    return tuple((s.form, *(fingerprint(tree, anonymous) for tree in s.values)) for s in statements(block))

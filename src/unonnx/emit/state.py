@@ -24,7 +24,6 @@ class SharedState:
     tree: Tree
     methods: dict[Function, Method] = field(default_factory=dict)
     spelled: dict[Node, list[Expr]] = field(default_factory=dict)  # the expressions that each node became
-    read_symbols: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.paths = MemberPaths(self.language)

@@ -233,6 +233,14 @@ class Graph:
             for graph in node.subgraphs:
                 yield from graph.walk()
 
+    def values(self) -> Iterator[Value]:
+        """Those that are defined here or in a subgraph."""
+        yield from self.inputs
+        for node in self.nodes:
+            yield from node.outputs
+            for graph in node.subgraphs:
+                yield from graph.values()
+
     def captures(self) -> list[Value]:
         """The values that are used here and defined elsewhere, constants included."""
         own = {value for node in self.nodes for value in node.outputs}.union(self.inputs)

@@ -133,12 +133,11 @@ class _Shadow(Inference):
 
 @contextmanager
 def _types_restored(model: Model) -> Iterator[None]:
-    nodes = list(model.graph.walk())
-    graphs = [model.graph, *(graph for node in nodes for graph in node.subgraphs)]
-    values = [*(v for graph in graphs for v in graph.inputs), *(v for node in nodes for v in node.outputs)]
-    saved = [(value, value.type, value.elements) for value in values]
+    saved = [(value, value.type, value.elements) for value in model.graph.values()]
     try:
         yield
     finally:
         for value, type_, elements in saved:
-            value.type, value.elements = type_, elements
+            if value.type is not type_:
+                value.type = type_
+            value.elements = elements

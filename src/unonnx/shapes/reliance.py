@@ -1,16 +1,16 @@
 """Which of the inputs' declared sizes a conversion relied on.
 
 A declared number is a plain int to every pass, and two dims with one name are one symbol, so using
-them leaves no trace. Everything declared therefore counts as relied on, until a trial shows otherwise:
-the model is converted again with a symbol of its own in place of a size. No pass can know anything
-about that symbol, so if the code comes out the same, it is right at every size.
+them leaves no trace. Everything declared therefore counts as relied on, unless the code is written from
+a graph that was read with a symbol of its own in place of a size. No pass can know anything about that
+symbol, so such code is right at every size. A trial finds out whether it also reads as well.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
 from unonnx.ir.assumptions import Assumptions
 from unonnx.ir.dims import Dim, substitute, symbols
@@ -20,14 +20,16 @@ from unonnx.shapes.demands import demands
 from unonnx.shapes.lattice import ANY, dims_of, innermost
 
 Axis = tuple[str, int]  # an input's name, and one of its axes
+T = TypeVar("T")
 
 _MOST_TRIALS = 3
 
 
-class Trial(NamedTuple):
+@dataclass
+class Trial(Generic[T]):
     """What converting with other input sizes gave."""
 
-    same_code: Model | None  # the converted model, unless its code differs
+    alike: T | None  # the conversion, unless its code differs
     read: Collection[str] = ()  # the symbols whose values its code reads
 
 
@@ -41,13 +43,16 @@ def redeclare(model: Model, sizes: Mapping[Axis, Dim]) -> None:
         value.type = _with_sizes(value.type, value.name, sizes)
 
 
-def relied_on(
+def with_fewest_sizes(
     model: Model,
     declared: Mapping[str, Shape],
-    read: Collection[str],
-    convert: Callable[[Mapping[Axis, Dim]], Trial],
-) -> Assumptions:
-    """`declared` has the inputs' shapes before any pass, and `read` the symbols that the code reads."""
+    read: Callable[[], Collection[str]],
+    convert: Callable[[Mapping[Axis, Dim]], Trial[T]],
+) -> T | None:
+    """The conversion in which sizes that the code can do without are symbols. None if there are none.
+
+    `declared` has the inputs' shapes before any pass, and `read` gives the symbols that the code reads.
+    """
     axes = _doubtful_axes(model, declared, read)
     own = {axis: model.fresh_dim() for axis in axes}
     meanings = {str(own[axis]): size for axis, size in axes.items()}
@@ -64,17 +69,19 @@ def relied_on(
         tried.add(freed)
         kept = {name: size for name, size in meanings.items() if name not in freed}
         trial = convert({axis: substitute(size, kept) for axis, size in own.items()})
-        if trial.same_code is not None:
-            return _assumptions(trial.same_code)
         # Code that reads a size differs for that reason. Failing that, try the batch and the rest apart.
         if blamed := freed.intersection(trial.read):
             waiting.insert(0, freed - blamed)
+        elif trial.alike is not None:
+            return trial.alike
         else:
             waiting += [freed - leading, freed & leading]
-    return _assumptions(model)
+    return None
 
 
-def _doubtful_axes(model: Model, declared: Mapping[str, Shape], read: Collection[str]) -> dict[Axis, Dim]:
+def _doubtful_axes(
+    model: Model, declared: Mapping[str, Shape], read: Callable[[], Collection[str]]
+) -> dict[Axis, Dim]:
     """Those with a number, or with the name of an earlier axis, unless the code surely relies on that."""
     found: dict[Axis, Dim] = {}
     seen: set[Dim] = set()
@@ -86,7 +93,7 @@ def _doubtful_axes(model: Model, declared: Mapping[str, Shape], read: Collection
                 # With a batch of 1, the file says nothing of how samples are kept apart.
                 is_doubtful = (axis, size) != (0, 1)
             else:
-                is_doubtful = is_tensor and size in seen and symbols(size).isdisjoint(read)
+                is_doubtful = is_tensor and size in seen and symbols(size).isdisjoint(read())
             if is_doubtful and size == original:
                 found[value.name, axis] = size
             if is_tensor:
@@ -101,7 +108,8 @@ def _with_sizes(type_: Type, name: str, sizes: Mapping[Axis, Dim]) -> Type:
     return TensorType(type_.dtype, shape)
 
 
-def _assumptions(model: Model) -> Assumptions:
+def assumptions(model: Model) -> Assumptions:
+    """All that the types of the inputs say."""
     shapes: list[Shape | None] = []
     for value in model.graph.inputs:
         shape = None if _has_map(value.type) else innermost(value.type).shape

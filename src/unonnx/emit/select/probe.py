@@ -13,7 +13,7 @@ from unonnx.emit.select.binding import spell
 from unonnx.emit.select.likeness import carried_over, likeness, new_layer
 from unonnx.emit.select.sizes import INTEGER
 from unonnx.emit.state import SharedState
-from unonnx.emit.syntax.code import Expr, Kind, Var, fingerprint, name
+from unonnx.emit.syntax.code import Block, Expr, Kind, Var, fingerprint, name, stmt
 from unonnx.errors import UnsupportedError
 from unonnx.ir.dims import Dim
 from unonnx.ir.graph import Graph, Node, Value
@@ -49,6 +49,14 @@ class Prober:
         if found.layer is not None and (role := roles.layer_name(node)):
             return replace(found, layer=replace(found.layer, name=role))
         return found
+
+    def code(self, node: Node) -> tuple[Block, dict[Var, Dim]]:
+        """With the layer's constructor, and the size that each variable for one stands for."""
+        probe = _Probe(self, layers=True)
+        probe.node = node
+        results = spell(probe, node) if node.outputs else list(map(probe.tensor, node.operands))
+        results += [probe.found_layer.constructor] if probe.found_layer else []
+        return [*probe.body, stmt("do", [], [tree for tree in results if tree is not None])], probe.sizes
 
     def _storage(self, node: Node) -> Storage:
         if (key := likeness(node, self.shared.tree)) not in self.known:
@@ -114,6 +122,7 @@ class _Probe(Context):
         super().__init__(prober.shared, prober.module)
         self.prober, self.allows_layers = prober, layers
         self.can_be_item = False
+        self.sizes: dict[Var, Dim] = {}
         self.forget_attempt()
 
     def forget_attempt(self) -> None:
@@ -129,7 +138,10 @@ class _Probe(Context):
         return super().host_list(value)
 
     def dim(self, size: Dim) -> Any:
-        return size if isinstance(size, int) else Var("size", type=INTEGER, kind="host")
+        if isinstance(size, int):
+            return size
+        self.sizes[variable := Var("size", type=INTEGER, kind="host")] = size
+        return variable
 
     def inline(self, graph: Graph) -> None:
         """A subgraph's nodes are probed on their own."""

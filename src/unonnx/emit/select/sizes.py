@@ -57,7 +57,6 @@ class SizeSources(dict[Dim, Var | tuple[ShapeRead, int]]):
             return shared.language.host_operation(recipe.op, operands)
         if isinstance(recipe, int):
             return recipe
-        shared.read_symbols |= dims.symbols(recipe)
         if isinstance(found := self[recipe], Var):
             return found
         read, axis = found

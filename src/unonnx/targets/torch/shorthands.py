@@ -7,12 +7,22 @@ from unonnx.ir.ops.signatures import declare
 from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType, TensorType
 from unonnx.passes.engine.queries import axes_of, only_from, permutation, same_layer, scalar
+from unonnx.shapes.registry import rule
+from unonnx.shapes.rule_context import Context
 from unonnx.targets.torch.dtypes import lacking
 
 # Each element along the axis, without that axis.
 UNBIND = "unonnx.Unbind"
 declare(UNBIND, "x", axis=0)
 _MOST_PARTS = 8
+
+
+@rule("Unbind", domain="unonnx")
+def _type_parts(ctx: Context) -> None:
+    shape = list(ctx.shape(0))
+    ctx.same(0, shape.pop(ctx.attribute("axis")), len(ctx.node.outputs))
+    for output in range(len(ctx.node.outputs)):
+        ctx.set(shape, ctx.dtype(0), output=output)
 
 
 def use_shorthands(graph: Graph) -> None:
