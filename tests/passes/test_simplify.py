@@ -61,6 +61,8 @@ REWRITES = {
         "p = Cast<to=7>(x); q = Sub(p, i1); r = Neg(q); y = Cast<to=1>(r)",
         "Cast Sub Cast",
     ),
+    "offsets": ("p = Cast<to=7>(x); q = Sub(p, i1); r = Sub(q, i1); y = Cast<to=1>(r)", "Cast Add Cast"),
+    "float offsets": ("q = Sub(x, one); y = Add(q, two)", "Sub Add"),
     "negated float difference": ("q = Sub(x, one); y = Neg(q)", "Sub Neg"),
     "one part of a split": ("p, y = Split<axis=2>(x, v)", "Slice"),
     "halves": ("p = Slice(x, v0, v2, v2); q = Slice(x, v2, end, v2); y = Sub(q, p)", "Split Sub"),

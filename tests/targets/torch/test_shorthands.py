@@ -19,7 +19,21 @@ CAUSAL = """float[n] v, float[b,1,1,n] m
     r = Unsqueeze(v, [0, 1, 3]); k = Unsqueeze(v, [0, 1, 2]); d = Sub(r, k); a = Abs(d); y0 = Mul(a, m);"""
 REPEATED = "float[n,2,3] x\nu = Unsqueeze(x, [{}]); e = Expand(u, [1, 2, 2, 3]); y0 = Reshape(e, [0, 4, 3])"
 MASK = "float[n] x\nk = Less(x, 0.0); m = Where(k, 0.0, -9.0);"
+NORM = "float[n,3] x, float[n,3] v\nl = ReduceL2(x, [1]); c = Clip(l, 0.5);"
+PAIRS = (
+    "float[n,3] x\nm = Neg(x); a = Unsqueeze(x, [{0}]); b = Unsqueeze(m, [{0}]); s = Concat<axis={0}>(a, b);"
+)
 CASES = [
+    (NORM + "y0 = Div(x, c)", "F.normalize(x, dim=1, eps=0.5)", True),
+    (NORM + "y0 = Div(v, c)", "normalize", False),
+    (NORM.replace("0.5", "0.5, 1.5") + "y0 = Div(x, c)", "normalize", False),
+    (PAIRS.format(2) + "y0 = Reshape(s, [0, 6])", ".flatten(-2)", True),
+    (PAIRS.format(1) + "y0 = Reshape(s, [0, 6])", ".flatten(-2)", False),
+    (
+        "float[n,3] x\nu = Unsqueeze(x, [1, 3]); e = Expand(u, [1, 1, 3, 2]); y0 = Reshape(e, [0, 1, 6])",
+        "x[:, None].repeat_interleave(2, dim=2)",
+        True,
+    ),
     (PARTS + TURNED + "y1 = Transpose<perm=[1,0]>(d)", "x.permute(1, 2, 0).unbind()", True),
     (PARTS + TURNED + "y1 = Neg(d)", "x.unbind(1)", True),
     (CAUSAL, "(v.unsqueeze(1) - v).abs() * m", True),
@@ -54,7 +68,7 @@ CASES = [
         False,
     ),
     (f"float[n] x\ny0 = Div(x, {math.sqrt(96)})", "x / math.sqrt(96)", True),
-    (f"float[n] x\ny0 = Mul(x, {8**-0.5})", "x * (1 / math.sqrt(8))", True),
+    (f"float[n] x\ny0 = Mul(x, {8**-0.5})", "x * 8**-0.5", True),
     (f"float[n] x\ny0 = Div(x, {2 * math.pi})", "x / (2 * math.pi)", True),
     (f"float[n] x\ny0 = Mul(x, {np.nextafter(np.float32(math.pi), np.float32(4))})", "math.", False),
 ]

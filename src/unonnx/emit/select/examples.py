@@ -8,6 +8,7 @@ from unonnx.emit.syntax.code import Block, Expr, Var, assign
 from unonnx.ir.graph import Value
 from unonnx.ir.ops.traits import COMPARING
 from unonnx.ir.types import DType, PinnedType, TensorType
+from unonnx.passes.engine.queries import made_by
 from unonnx.structure.tree import Member
 
 
@@ -18,9 +19,10 @@ class Examples(Body):
         self._examples: dict[DType, list[Value]] = {}  # the first tensor, and the latest ones
 
     def _add_example(self, value: Value) -> None:
-        if _is_pinned(value):
-            return
         earlier = self._examples.get(value.dtype, [])
+        # An Unsqueeze may vanish into a stack, and would then be written only for its dtype.
+        if _is_pinned(value) or (earlier and made_by(value, "Unsqueeze") and value.producer is self.node):
+            return
         self._examples[value.dtype] = [*earlier[:1], *earlier[1:][-6:], value]
 
     @property

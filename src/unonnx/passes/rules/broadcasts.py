@@ -8,7 +8,7 @@ from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
 from unonnx.passes.engine.builder import Builder, Replacement
 from unonnx.passes.engine.match import Rules
-from unonnx.passes.engine.queries import broadcast, fits_into, made_by, scalar, sizes, splat
+from unonnx.passes.engine.queries import broadcast, fits_into, made_by, same_layer, scalar, sizes, splat
 
 SIMPLIFY = Rules()
 
@@ -74,7 +74,8 @@ def expand_last(b: Builder, node: Node) -> Replacement:
         if spread is None:
             continue
         source = spread.operands[0] if spread.op == "Expand" else _fill_of(b, value)
-        if source is None:
+        # A class token that is expanded for the first of equal layers must not make that one differ.
+        if source is None or (source.trainable and not same_layer(spread, node)):
             continue
         inputs = [*node.operands[:position], source, *node.operands[position + 1 :]]
         target = spread.operands[-1]

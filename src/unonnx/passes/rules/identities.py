@@ -109,6 +109,18 @@ def negation(b: Builder, node: Node) -> Replacement:
     return next((b.Neg(x) for x, y in (node.operands, node.operands[::-1]) if scalar(y) == -1), None)
 
 
+@SIMPLIFY.on("Add", "Sub")
+def merged_offsets(b: Builder, node: Node) -> Replacement:
+    """Only integers add up in any order."""
+    inner = only_from(node.operands[0], "Add", "Sub") if node.output.dtype == DType.INT64 else None
+    if inner is None or not same_layer(inner, node):
+        return None
+    offsets = [(scalar(step.operands[1]), -1 if step.op == "Sub" else 1) for step in (inner, node)]
+    if any(offset is None or abs(offset) >= 2**31 for offset, _ in offsets):
+        return None
+    return b.Add(inner.operands[0], sum(offset * sign for offset, sign in offsets))
+
+
 @SIMPLIFY.on("Neg")
 def reversed_difference(b: Builder, node: Node) -> Replacement:
     """Not for floats, where it would change the sign of a zero."""

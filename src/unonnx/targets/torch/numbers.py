@@ -28,5 +28,5 @@ def formula_for(number: float) -> Expr | None:
     if 1 < square <= _LARGEST_SIZE:
         formulas.append((exact.sqrt(square), math.sqrt(varying("size", square))))
     if 1 < inverse_square <= _LARGEST_SIZE and exact.isqrt(inverse_square) ** 2 != inverse_square:
-        formulas.append((1 / exact.sqrt(inverse_square), 1 / math.sqrt(varying("size", inverse_square))))
+        formulas.append((inverse_square**-0.5, binary("**", varying("size", inverse_square), -0.5)))
     return next((code for value, code in formulas if np.float32(value) == np.float32(number)), None)

@@ -13,10 +13,11 @@ from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Value
 from unonnx.ir.types import DType
 from unonnx.passes.engine.corners import zero_sign_shows
-from unonnx.passes.engine.queries import fixed
+from unonnx.passes.engine.match import P, matches
+from unonnx.passes.engine.queries import fixed, integers, scalar
 from unonnx.targets.torch.idioms import called, definition, is_zero
 from unonnx.targets.torch.numbers import formula_for
-from unonnx.targets.torch.syntax import F, dtype_of, nn, number, ops, spell, torch
+from unonnx.targets.torch.syntax import F, dtype_of, nn, number, ops, spell, torch, unless
 
 _METHODS = {
     "Abs": "abs", "Ceil": "ceil", "Floor": "floor", "Round": "round", "Sqrt": "sqrt", "Exp": "exp",
@@ -108,10 +109,25 @@ def divide(c: Context, a: Operand, b: Operand) -> Expr:
         raise UnsupportedError(f"division of {a.type.dtype} is not supported")
     if a.number == 1 and (root := called(c, b, "sqrt")):
         return torch.rsqrt(root[0])
+    if (normalized := _normalized(c, a)) is not None:
+        return normalized
     # `number / tensor` multiplies by the reciprocal, which is exact only for a power of two.
     if a.number is not None and abs(math.frexp(a.number)[0]) != 0.5:
         return torch.div(operand(c, a), b)
     return binary("/", operand(c, a), operand(c, b))
+
+
+_NORM = P.ReduceL2("x", "axes", keepdims=1)
+_NORMALIZED = P.Div("x", [P.Clip(_NORM, "eps").named("floor"), P.Max(_NORM, "eps").named("floor")])
+
+
+def _normalized(c: Context, x: Operand) -> Expr | None:
+    for m in matches(_NORMALIZED, c.node.output):
+        axes, eps = integers(m["axes"]), scalar(m["eps"])
+        is_plain = len(m.node("floor").operands) == 2 and all(n.scope == c.node.scope for n in m.nodes)
+        if is_plain and m.is_closed and axes and len(axes) == 1 and eps and x.type.dtype == DType.FLOAT32:
+            return F.normalize(x, dim=axes[0], eps=unless(1e-12, c.scalar(m["eps"])))
+    return None
 
 
 @spell("Mod")

@@ -19,6 +19,7 @@ from unonnx.passes.engine.queries import sizes as formulas
 from unonnx.targets.torch.idioms import (
     called,
     constants,
+    definition,
     last_as_negative,
     may_be_empty,
     rank_of,
@@ -50,8 +51,8 @@ def reshape(c: Context, x: Tensor, shape: Value, *, allowzero: int) -> Expr:
         return x.unflatten(1, (varying_integer("groups", c.node.output.tensor.dims[1]), -1))
     if (turn := only_from(x.value, "Transpose")) and _starts_shuffle(turn.operands[0].producer):
         return x.flatten(1, 2)
-    if (repeated := _repeated(c, x, result)) is not None:
-        return repeated
+    if (interleaved := _interleaved(c, x, result)) is not None:
+        return interleaved
     if (
         wanted is not None
         and (not _is_plain(wanted, result) or _is_flat_image(x, result))
@@ -81,21 +82,33 @@ def reshape(c: Context, x: Tensor, shape: Value, *, allowzero: int) -> Expr:
     return x.reshape(*spread(items))
 
 
-def _repeated(c: Context, x: Tensor, result: Shape | None) -> Expr | None:
-    """Copies along a new axis, which is then merged into the one before it."""
+def _interleaved(c: Context, x: Tensor, result: Shape | None) -> Expr | None:
+    """A new axis that is merged into the one before it: of copies, or of a stack."""
+    if (merged := _merged_axes(x.type.shape, result)) is None or merged[1] != merged[0] + 1:
+        return None
+    (axis, new), count = merged, x.type.dims[merged[1]]
+    if new == x.type.rank - 1 and called(c, x, "stack", torch) and _stacks_on(x.value, new):
+        return x.flatten(-2)
     spread = only_from(x.value, "Expand")
     lift = spread and only_from(spread.operands[0], "Unsqueeze")
-    if not lift or not (source := lift.operands[0].shape) or not (copies := x.type.shape):
+    if (
+        not lift
+        or not isinstance(count, int)
+        or lift.output.shape != (*x.type.dims[:new], 1, *x.type.dims[new + 1 :])
+    ):
         return None
-    added = axes_of(lift.operands[1], lift.output.shape) or [0]
-    axis, count = added[0] - 1, copies[added[0]]
-    if axis < 0 or not isinstance(count, int) or copies != (*source[: axis + 1], count, *source[axis + 1 :]):
+    added, expanded = axes_of(lift.operands[1], lift.output.shape) or (), called(c, x, "expand")
+    lifted = definition(c, expanded[0]) if expanded and new in added else None
+    if lifted is None or lifted.form not in ("call", "index"):
         return None
-    if result != (*source[:axis], source[axis] * count, *source[axis + 1 :]):
-        return None
-    lifted = called(c, x, "expand")
-    plain = lifted and called(c, lifted[0], "unsqueeze")
-    return plain[0].repeat_interleave(varying("repeats", count), dim=axis) if plain else None
+    source = lifted.parts[0].parts[0] if lifted.form == "call" else lifted.parts[0]
+    others = dict.fromkeys(at - (at > new) for at in added if at != new)
+    return subscript(source, others, x.type.rank - 1).repeat_interleave(varying("repeats", count), dim=axis)
+
+
+def _stacks_on(value: Value, axis: int) -> bool:
+    stack = made_by(value, "Concat")
+    return stack is not None and stack.attribute("axis") % value.tensor.rank == axis
 
 
 def _starts_shuffle(split: Node | None) -> bool:
