@@ -163,6 +163,12 @@ class PythonPrinter(Printer):
             text = "..." if value is ... else ascii(value)
         return text, _PRECEDENCE["~"] if text.startswith("-") else ATOM - isinstance(value, int | float)
 
+    def _binary(self, tree: Expr) -> Printed:
+        base, exponent = tree.parts
+        if tree.text == "**" and exponent.form == "literal":  # which needs no brackets for its sign
+            return f"{self.text(base, _PRECEDENCE['**'] + 1)} ** {self.text(exponent)}", _PRECEDENCE["**"]
+        return super()._binary(tree)
+
     def _keyword(self, tree: Expr) -> Printed:
         return f"{tree.text}={self.text(tree.parts[0])}", 0
 
