@@ -63,9 +63,8 @@ def simplify(model: Model) -> None:
     """Fusions wait for the plain rules, which bring the spellings of one thing closer together."""
     align_peers(model)
     apply_rules(model, SIMPLIFY)
-    apply_rules(model, _WITH_FUSIONS)
+    apply_rules(model, _WITH_FUSIONS, untried=FUSE)
     # Only now, or the transposes around a spelled-out layer norm would be taken from it.
     if cancel_transposes(model):
         apply_rules(model, _WITH_FUSIONS)
-    if apply_rules(model, POLISH, merge=False):
-        apply_rules(model, _EVERYTHING)
+    apply_rules(model, _EVERYTHING, untried=POLISH)

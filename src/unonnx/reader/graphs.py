@@ -187,19 +187,22 @@ class GraphReader:
             (source,) = inputs
             if source is not None and source.data is not None:
                 return [Value.constant(source.data.copied([(place, 0)]), outputs[0])]
-        arguments = self._arguments(proto.attribute[:], frame, place.name)
+        attributes, kinds = {}, {}
+        if given := proto.attribute[:]:
+            for name, (kind, make) in self._arguments(given, frame, place.name).items():
+                attributes[name], kinds[name] = make(frame.depth), kind or 0
         node = Node(
             op,
             inputs,
             map(Value, outputs),
-            {name: make(frame.depth) for name, (_, make) in arguments.items()},
+            attributes,
             version=version,
             name=self._name(proto, frame),
             scope=self._scope(proto, frame),
             place=place if self.from_file else None,
         )
         if self.from_file:
-            checks.check_node(node, {name: kind or 0 for name, (kind, _) in arguments.items()})
+            checks.check_node(node, kinds)
         nodes.append(node)
         return node.outputs
 

@@ -20,8 +20,9 @@ _CALL_NUMBER = re.compile(r"(.+)_\d+")
 
 def scope_of(node: NodeProto, class_names: dict[Scope, str]) -> Scope:
     """The node's module path. Class names that the node reveals are added to `class_names`."""
-    metadata = {entry.key: entry.value for entry in node.metadata_props[:]}
-    if paths := _text_list(metadata.get("pkg.torch.onnx.name_scopes", "")):
+    entries = node.metadata_props[:]
+    metadata = {entry.key: entry.value for entry in entries} if entries else None
+    if metadata and (paths := _text_list(metadata.get("pkg.torch.onnx.name_scopes", ""))):
         # The last entry is the operator itself.
         scopes = list(map(_scope_in_path, paths[:-1]))
         classes = _text_list(metadata.get("pkg.torch.onnx.class_hierarchy", ""))

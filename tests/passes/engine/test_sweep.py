@@ -53,7 +53,7 @@ def test_a_rule_that_fires_once_in_every_sweep_is_named():
         return b.Relu(*node.inputs) if len(fired) % 2 else None
 
     with pytest.raises(RuntimeError, match="every_other_time"):
-        apply_rules(relu(), rules)
+        apply_rules(typed("float[2] x", "a = Relu(x); y = Add(a, x)"), rules)
 
 
 def test_a_node_may_travel_the_length_of_a_long_graph():
@@ -63,6 +63,42 @@ def test_a_node_may_travel_the_length_of_a_long_graph():
     model = typed("float[2] x0", f"{chain} y = Identity(x300)")
     assert apply_rules(model, rules)
     assert [node.op for node in model.graph.nodes] == ["Identity", *["Neg"] * 300]
+
+
+def counting(offers):
+    rules = Rules()
+    rules.on("*")(lambda b, node: offers.append(node))
+    return rules
+
+
+def long_chain(last):
+    return typed("float[2] x0", "".join(f"x{i + 1} = Neg(x{i});" for i in range(100)) + last)
+
+
+def test_only_nodes_near_a_change_are_offered_again():
+    offers = []
+    apply_rules(long_chain("y = Relu(x100)"), counting(offers) + renaming("Relu", "Abs"))
+    assert [node.op for node in offers[100:]] == ["Relu", "Abs", "Neg", "Neg"]
+
+
+def test_rules_that_were_applied_before_meet_only_what_the_new_ones_change():
+    offers, new = [], renaming("Relu", "Abs")
+    apply_rules(long_chain("r = Relu(x100); y = Exp(r)"), counting(offers) + new, untried=new)
+    assert [node.op for node in offers] == ["Abs", "Exp", "Neg", "Neg"]
+
+
+def test_a_pattern_behind_the_sweep_is_tried_again_once_it_is_closed():
+    rules = Rules()
+    rules.match(P.Sin(P.Cos(P.Exp("x"))))(lambda b, m: b.Tan(m["x"]))
+    rules.on("Abs")(lambda b, node: b.model.graph.inputs[0])
+    model = typed("float[2] x", "e = Exp(x); c = Cos(e); s = Sin(c); a = Abs(e); y = Add(s, a)")
+    assert after_rules(rules, model) == "Add(Tan(x), x)"
+
+
+def test_a_rule_that_looks_ahead_is_tried_again_when_its_user_changes():
+    rules = renaming("Relu", "Abs")
+    rules.on("Neg")(lambda b, node: node.operands[0] if node.output.users[0].op == "Abs" else None)
+    assert after_rules(rules, typed("float[2] x", "n = Neg(x); y = Relu(n)")) == "Abs(x)"
 
 
 def test_equal_nodes_merge_unless_they_are_random():

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from unonnx.errors import ShapeError, UnsupportedError
 from unonnx.ir.dims import Dim, symbol
 from unonnx.ir.graph import Graph, Model, Node, Value
+from unonnx.ir.ops.signatures import SIZES
 from unonnx.ir.ops.traits import RANDOM
 from unonnx.ir.types import TensorType
 from unonnx.passes.batch import subgraphs as subgraphs  # importing it registers its rules
@@ -18,12 +19,24 @@ from unonnx.passes.engine.builder import Builder
 from unonnx.passes.engine.symbols import Symbols
 
 _NOISE = RANDOM - {"Dropout"}  # each sample draws its own
+_MAY_SHARE = ("CastLike", "Shape", "Size", SIZES)  # their result may be the same for every sample
+_NO_RULE = "has no rule for a batch"
 
 
 class InTheWay(Exception):
     def __init__(self, node: Node, reason: str) -> None:
         super().__init__(f"{node} {reason}")
         self.node = node
+
+
+def check_for_rules(graph: Graph, inputs: Iterable[Value]) -> None:
+    """Find the commonest obstacle before any node is written, among the nodes that surely get the batch."""
+    batched = set(inputs)
+    for node in graph.nodes:
+        if not batched.isdisjoint(node.operands) and not node.subgraphs and node.op not in _MAY_SHARE:
+            if node.op not in RULES and node.op not in SPECIAL:
+                raise InTheWay(node, _NO_RULE)
+            batched.update(node.outputs)
 
 
 class Walk:
@@ -110,7 +123,7 @@ class Walk:
         if node.op in SPECIAL and SPECIAL[node.op](s, node):
             return
         if node.op not in RULES:
-            raise Stuck("has no rule for a batch")
+            raise Stuck(_NO_RULE)
         if node.op in _NOISE and not s.of(shared := node.operands[0]):
             is_first = rank(shared) and (shared.tensor.dims[0] == 1 or node.op == "Multinomial")
             layout = Layout(0) if is_first else FRONT

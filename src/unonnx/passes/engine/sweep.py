@@ -18,6 +18,7 @@ from unonnx.passes.engine.known_elements import known_elements
 from unonnx.passes.engine.match import Rules
 from unonnx.passes.engine.queries import axes_of, same_layer
 from unonnx.passes.engine.symbols import Symbols
+from unonnx.passes.engine.worklist import Worklist
 from unonnx.progress import tracked
 from unonnx.shapes.inference import infer_node
 
@@ -29,12 +30,17 @@ _SPARE_REWRITES = 100
 Seen = dict[Hashable, Node]  # the nodes of one graph, by `_key`
 
 
-def apply_rules(model: Model, rules: Rules, *, merge: bool = True) -> bool:
-    """Sweep until nothing changes, and say whether anything did. A sweep sees its own results at once."""
-    bound, changed = _Bound(model), False
-    while _Sweep(model, rules, bound, merge).run():
-        changed = True
-    return changed
+def apply_rules(model: Model, rules: Rules, *, merge: bool = True, untried: Rules | None = None) -> bool:
+    """Sweep until nothing changes, and say whether anything did. A sweep sees its own results at once.
+
+    The first sweep offers every node to `untried`, by default all the rules. Those that have been applied
+    before, and all of them in later sweeps, meet only the nodes near a change.
+    """
+    bound = _Bound(model)
+    first = sweep = _Sweep(model, rules, untried or rules, Worklist(), bound, merge)
+    while worklist := sweep.run():
+        sweep = _Sweep(model, rules, None, worklist, bound, merge)
+    return bool(first.removed)
 
 
 class _Line(NamedTuple):
@@ -69,18 +75,28 @@ class _Bound:
 
 
 class _Sweep:
-    def __init__(self, model: Model, rules: Rules, bound: _Bound, merge: bool) -> None:
-        self.model, self.rules, self.bound, self.merge = model, rules, bound, merge
+    def __init__(
+        self,
+        model: Model,
+        rules: Rules,
+        untried: Rules | None,
+        worklist: Worklist,
+        bound: _Bound,
+        merge: bool,
+    ) -> None:
+        self.model, self.rules, self.untried, self.worklist = model, rules, untried, worklist
+        self.bound, self.merge = bound, merge
         self.removed: set[Node] = set()
         self.stale: set[Node] = set()  # more is known about an input than when the node was typed
         self.symbols = Symbols(model, self.removed)
-        self.activations: set[Value] = set()  # downstream of a weight matrix, as no mask or position is
+        self.activations = _Activations()
         # The first node of each operator on a value, until a second one gives a reason to compare them.
         self.firsts: dict[tuple[str, Value | None], tuple[Node, Seen] | None] = {}
 
-    def run(self) -> bool:
+    def run(self) -> Worklist:
+        """What the next sweep must look at."""
         self._visit(self.model.graph, [{}])
-        return bool(self.removed)
+        return self.worklist.following()
 
     def _visit(self, graph: Graph, seen: list[Seen]) -> None:
         """`seen` begins with this graph's, and goes outward."""
@@ -98,10 +114,13 @@ class _Sweep:
                     continue
                 if node in stale:
                     self._retype(node)
-                result = self._by_rule(b, node)
+                is_due = self.untried is self.rules or self.worklist.wants(node)
+                rules = self.rules if is_due else self.untried
+                result = None if rules is None else self._by_rule(b, node, rules)
                 if result is None and self.merge:
                     result = self._by_twin(node, seen)
                 if result is not None:
+                    self.worklist.added(b.nodes)
                     self._replace(node, result)
                     pending += reversed(b.nodes)
                     b.nodes = []
@@ -113,14 +132,11 @@ class _Sweep:
                         self._retype(node)
                 kept.append(node)
                 self.symbols.add(node.outputs)
-                for value in node.operands if self.merge else ():
-                    if value in self.activations or (value.trainable and value.tensor.rank > 1):
-                        self.activations.update(node.outputs)
-                        break
+                self.activations.unseen.append(node)
         graph.nodes = [node for node in kept if node not in removed]
 
-    def _by_rule(self, b: Builder, node: Node) -> Replacement:
-        rules = self.rules.candidates(node)
+    def _by_rule(self, b: Builder, node: Node, offered: Rules) -> Replacement:
+        rules = offered.candidates(node)
         if len(node.outputs) > 1 or node.output.elements is not None:
             rules = (known_elements, *rules)
         b.origin = node
@@ -159,12 +175,19 @@ class _Sweep:
 
     def _belongs_to_its_layer(self, twin: Node, node: Node) -> bool:
         """Equal nodes on an activation are not merged across layers, so that the layers stay alike."""
-        return not self.activations.isdisjoint(node.operands) and not same_layer(twin, node)
+        return not same_layer(twin, node) and self.activations.reach(node)
 
     def _replace(self, node: Node, result: Value | Iterable[Value | None]) -> None:
         values = [result] if isinstance(result, Value) else list(result)
         before = [(old.type, old.elements, list(old.uses)) for old in node.outputs]
-        sources = [value.producer for value in node.reads()]
+        read = node.reads()
+        sources = [value.producer for value in read]
+        self.worklist.used(read, -1)
+        for old, new in zip(node.outputs, values, strict=False):
+            if new is not None:
+                self.worklist.changed([new])
+                # An earlier node's result has users behind the sweep, and its producer has not met these.
+                self.worklist.used([new] if new.uses else [], len(old.uses))
         replace(node, values)
         self.removed.add(node)
         for (old_type, elements, uses), new in zip(before, values, strict=False):
@@ -180,6 +203,7 @@ class _Sweep:
         for value, known in zip(node.outputs, before, strict=True):
             if (value.type, value.elements) != known:
                 self.stale.update(user for user, _ in value.uses)
+                self.worklist.changed([value])
 
     def _remove_unused(self, pending: list[Node | None]) -> None:
         while pending:
@@ -187,9 +211,25 @@ class _Sweep:
             if node is None or node in self.removed or (node.outputs and node.output.uses):
                 continue
             if not any(value.uses for value in reversed(node.outputs)):
-                pending += [value.producer for value in node.reads()]
+                self.worklist.used(read := node.reads(), -1)
+                pending += [value.producer for value in read]
                 node.detach()
                 self.removed.add(node)
+
+
+class _Activations:
+    """The values downstream of a weight matrix, as no mask or position is. Few sweeps ever ask."""
+
+    def __init__(self) -> None:
+        self.unseen: list[Node] = []  # in running order
+        self._values: set[Value] = set()
+
+    def reach(self, node: Node) -> bool:
+        for earlier in self.unseen:
+            if any(v in self._values or (v.trainable and v.tensor.rank > 1) for v in earlier.operands):
+                self._values.update(earlier.outputs)
+        self.unseen.clear()
+        return not self._values.isdisjoint(node.operands)
 
 
 def _has_gaps(elements: tuple[object, ...] | None) -> bool:

@@ -9,7 +9,7 @@ from unonnx.ir.paths import is_within, named_path
 from unonnx.passes.engine.builder import Builder, Replacement
 from unonnx.passes.engine.match import Rules
 from unonnx.passes.engine.queries import made_by, only_from
-from unonnx.passes.fuse.parameters import after_layer, as_parameter, stored
+from unonnx.passes.fuse.parameters import after_layer, as_parameter, may_own, stored
 
 FUSE = Rules()
 _TURNED = (
@@ -27,16 +27,41 @@ def _is_weight(value: Value) -> bool:
 def _turned(b: Builder, weight: Value) -> Value:
     if weight.data is not None and weight.name.endswith(".weight") and _TURNED not in b.model.notes:
         b.model.notes.append(_TURNED)
+    if weight.data is not None and weight.trainable and len(weight.uses) == 1:
+        return Value.constant(weight.data.transposed(), weight.name, trainable=True)
     return b.Transpose(weight, perm=[1, 0])
+
+
+def _plain_bias(product: Node) -> Value | None:
+    """The stored vector that is added to a product with a stored matrix, if nothing else reads that."""
+    (x, weight), uses = product.operands, product.output.uses
+    if len(uses) != 1 or weight.data is None or x.data is not None or not _is_weight(weight):
+        return None
+    ((user, position),) = uses
+    vector = user.operands[1 - position] if user.op == "Add" else None
+    is_vector = vector is not None and vector.data is not None and vector.shape == weight.data.shape[1:]
+    return vector if vector and is_vector and may_own(product, vector, user) else None
 
 
 @FUSE.on("MatMul")
 def from_matmul(b: Builder, node: Node) -> Replacement:
     """The transpose cancels one in the file, or else becomes the layout in which the weight is stored."""
     x, weight = node.operands
-    if not _is_weight(weight) or x.data is not None:
+    if not _is_weight(weight) or x.data is not None or _plain_bias(node):
         return None
     return b.op(LINEAR, x, _turned(b, weight))
+
+
+@FUSE.on("Add")
+def from_matmul_and_bias(b: Builder, node: Node) -> Replacement:
+    """The commonest case, in one step."""
+    for value in node.operands:
+        if (product := made_by(value, "MatMul")) and (vector := _plain_bias(product)):
+            b.scope = product.scope
+            weight = _turned(b, product.operands[1])
+            _name_after_bias(weight, vector)
+            return b.op(LINEAR, product.operands[0], weight, vector)
+    return None
 
 
 @FUSE.on("Gemm")
