@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from rich.text import Text
-
 from unonnx.cli.console import say, table, text
 from unonnx.errors import counted
 
 if TYPE_CHECKING:
+    from rich.text import Text
+
     from unonnx.api import Report
     from unonnx.export.routes import Exported
     from unonnx.verification import Comparison, Verification

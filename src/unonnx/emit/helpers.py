@@ -27,6 +27,7 @@ class Helpers:
 
     pattern: Path
     parse: Parser
+    parse_own: Parser | None = None  # a quicker one, for those files
     added: dict[str, Definition] = field(default_factory=dict)
 
     def copy(self) -> Helpers:
@@ -34,7 +35,7 @@ class Helpers:
 
     @property
     def known(self) -> dict[str, Definition]:
-        return _read(self.pattern, self.parse) | self.added
+        return _read(self.pattern, self.parse_own or self.parse) | self.added
 
     def sources(self, used: Iterable[str]) -> list[str]:
         """The used definitions, each after those that it mentions."""

@@ -172,6 +172,7 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     )
 
 
+@lru_cache(_CACHE_SIZE)
 def exact_div(a: Dim, b: Dim) -> Dim | None:
     """`a / b` where `b` divides `a` as a polynomial."""
     if b == 0:

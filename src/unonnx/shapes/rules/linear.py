@@ -89,6 +89,8 @@ def scaled_dot_product_attention(ctx: Context) -> None:
     shared = -3 if ctx.attribute("grouped") else -2
     batch = ctx.broadcast(ctx.broadcast(query[:shared], key[:shared]), value[:shared], 2)
     ctx.set((*batch, *query[shared:-1], value[-1]))
+    if (mask := ctx.known_shape(3)) and mask[-1] not in (1, key[-2]):
+        ctx.inference.matches(mask[-1], key[-2])
 
 
 @rule("Det")

@@ -35,6 +35,8 @@ def recurrent(ctx: Context) -> None:
 
 @rule("Recurrent", domain="unonnx")
 def stacked_layers(ctx: Context) -> None:
+    for state_shape in filter(None, map(ctx.known_shape, (2, 3))):
+        ctx.inference.matches(state_shape[-1], ctx.shape(5, 3)[2])
     if ctx.attribute("single_step"):
         for output in range(3):
             ctx.set([ctx.shape(0, 2)[0], ctx.shape(5, 3)[2]], ctx.dtype(0), output=output)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,15 +11,17 @@ from pathlib import Path
 
 from unonnx.emit.helpers import Definition, Helpers
 
+_FUNCTION = re.compile(r"^(?:@.*\n)*def (\w+).*\n(?:(?:[ )].*)?\n)*", re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class _Mentions:
     """The outer names in a definition. They are looked for only in those that a model uses."""
 
-    definition: ast.AST
+    source: str
 
     def __iter__(self) -> Iterator[str]:
-        parts = list(ast.walk(self.definition))
+        parts = list(ast.walk(ast.parse(self.source)))
         names = [part for part in parts if isinstance(part, ast.Name)]
         local = {part.arg for part in parts if isinstance(part, ast.arg)}
         local |= {name.id for name in names if isinstance(name.ctx, ast.Store)}
@@ -42,11 +45,21 @@ def definitions_in(text: str) -> dict[str, Definition]:
         elif isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign):
             first = min([node.lineno, *(d.lineno for d in getattr(node, "decorator_list", ()))])
             name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else node.name
-            found[name] = Definition("\n".join(lines[first - 1 : node.end_lineno]), _Mentions(node))
+            found[name] = _definition("\n".join(lines[first - 1 : node.end_lineno]))
     return found
 
 
-HELPERS = Helpers(Path(__file__).with_name("helpers") / "*.py", definitions_in)
+def definitions_in_formatted(text: str) -> dict[str, Definition]:
+    """The same for our own files. Parsing all their functions takes a tenth of a small conversion."""
+    functions = {found[1]: _definition(found[0].rstrip()) for found in _FUNCTION.finditer(text)}
+    return definitions_in(_FUNCTION.sub("", text)) | functions
+
+
+def _definition(source: str) -> Definition:
+    return Definition(source, _Mentions(source))
+
+
+HELPERS = Helpers(Path(__file__).with_name("helpers") / "*.py", definitions_in, definitions_in_formatted)
 
 
 def ops_source(sources: list[str]) -> str:
