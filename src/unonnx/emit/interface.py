@@ -16,10 +16,11 @@ from unonnx.ir.dims import Dim
 from unonnx.ir.graph import Model, Value
 
 _LONGEST_SIZE = 40  # characters; a longer formula says nothing to a reader
+_LONGEST_LINE = 80
 
 
 def describe(model: Model, program: Program) -> tuple[list[str], list[str]]:
-    """Lines that are safe in a comment. Numbered values of one type share a line."""
+    """Lines that are safe in a comment. Neighbours of one type share a line, as do numbered values."""
     forward = program.classes[-1].methods[0]
     labels = size_labels(model)
     inputs: list[str] = []
@@ -44,10 +45,13 @@ def _lines(entries: Iterable[tuple[str, Value]], labels: Mapping[str, Dim]) -> l
     families: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name, value in entries:
         families[re.sub(r"\d+", "0", name), _type(value, labels)].append(name)
-    return [
-        f"{comment(', '.join(names) if len(names) < 3 else f'{names[0]} ... {names[-1]}')}: {comment(held)}"
-        for (_, held), names in families.items()
-    ]
+    lines: list[tuple[str, str]] = []
+    for (_, held), names in families.items():
+        text = ", ".join(names) if len(names) < 3 else f"{names[0]} ... {names[-1]}"
+        if lines and lines[-1][1] == held and len(lines[-1][0] + text + held) <= _LONGEST_LINE:
+            text = f"{lines.pop()[0]}, {text}"
+        lines.append((text, held))
+    return [f"{comment(text)}: {comment(held)}" for text, held in lines]
 
 
 def _type(value: Value, labels: Mapping[str, Dim]) -> str:

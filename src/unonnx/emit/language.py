@@ -169,6 +169,10 @@ class Language(ABC):
     def extend(self, target: Var, items: Sequence[Expr]) -> Block: ...
 
     @abstractmethod
+    def extend_with(self, target: Var, parts: Sequence[Var]) -> Block:
+        """Each part is an item, or a list of items."""
+
+    @abstractmethod
     def list_item(self, source: Var, position: int) -> Expr: ...
 
     @abstractmethod
@@ -188,6 +192,10 @@ class Language(ABC):
     @abstractmethod
     def pop(self, source: Var) -> Expr: ...
 
+    def pop_list(self, source: Var, count: int) -> Expr:
+        """The last items, taken from the list, with the very last first."""
+        return self.new_list([self.pop(source) for _ in range(count)])
+
     @abstractmethod
     def counting(self, start: int, stop: int) -> Expr: ...
 
@@ -204,6 +212,16 @@ class ExpectedShape:
 class ModuleRange:
     item: Var
     modules: Expr
-    start: int
-    is_whole: bool
-    is_tail: bool  # it runs to the end of the list
+    positions: range
+    length: int  # of the whole list
+
+    @property
+    def is_whole(self) -> bool:
+        return self.positions == range(self.length)
+
+    @property
+    def bounds(self) -> tuple[int | None, int | None]:
+        """The start and the stop of a slice, less those that are implied."""
+        first, last, step = self.positions[0], self.positions[-1], self.positions.step
+        start = None if first == (0 if step > 0 else self.length - 1) else first
+        return start, last + (1 if step > 0 else -1) if 0 <= last + step < self.length else None

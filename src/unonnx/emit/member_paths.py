@@ -130,11 +130,10 @@ class MemberPaths:
         stem, first = member.parent.numbering
         return f"{stem}{first + int(member.name)}"
 
-    def length(self, module: Member, modules: Expr) -> int | None:
-        """The length of the list that `reference` wrote as `modules`."""
-        owner = self._lists.get((module, fingerprint(modules)))
-        if owner is None:
-            return None
+    def listed(self, module: Member, modules: Expr) -> dict[int, Member]:
+        """By position, the items of the list that `reference` wrote as `modules`."""
+        if (owner := self._lists.get((module, fingerprint(modules)))) is None:
+            return {}
         parent, steps = owner
-        positions = [self.access(item)[1] for item in self.items(parent)]
-        return 1 + max(int(found[-1]) for found in positions if found[:-1] == steps)
+        places = ((self.access(item)[1], item) for item in self.items(parent))
+        return {int(place[-1]): item for place, item in places if place[:-1] == steps}

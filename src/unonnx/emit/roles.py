@@ -1,43 +1,42 @@
-"""Names for variables, from what a value is used for and from how it was made."""
+"""The plainest roles of values, layers and sizes. `naming/` builds on them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from itertools import islice
 
 from unonnx.emit.syntax.identifiers import identifier, snake_case
 from unonnx.ir import dims
 from unonnx.ir.dims import Dim
 from unonnx.ir.graph import Node, Value
-from unonnx.ir.ops.signatures import ATTENTION, LINEAR
+from unonnx.ir.ops.signatures import ATTENTION, LINEAR, UNBIND
 from unonnx.ir.ops.traits import VIEWS
-from unonnx.ir.paths import named_path
-from unonnx.ir.types import DType, SequenceType
+from unonnx.ir.types import DType
 from unonnx.passes.engine.queries import made_by, splat
-from unonnx.structure.tree import Member
 
-_BY_USE = {
+BY_USE = {
     (ATTENTION, 0): "query", (ATTENTION, 1): "key", (ATTENTION, 2): "value", (ATTENTION, 3): "mask",
     ("Attention", 0): "query", ("Attention", 1): "key", ("Attention", 2): "value", ("Attention", 3): "mask",
-    ("Softmax", 0): "scores", 
-    ("RotaryEmbedding", 1): "cos", ("RotaryEmbedding", 2): "sin",
+    ("Softmax", 0): "scores", ("RotaryEmbedding", 1): "cos", ("RotaryEmbedding", 2): "sin",
 }  # fmt: skip
-_TELLING = {op for op, _ in _BY_USE}
+HEADS = ("query", "key", "value")
+SPLITTING = ("Split", UNBIND)
+_TELLING = {op for op, _ in BY_USE}
 _BY_ORIGIN = {
     "Range": "positions", "Softmax": "weights", "Sigmoid": "gate", "ReduceMean": "mean",
     "ReduceSum": "total", "ReduceMax": "largest", "ReduceMin": "smallest", "ReduceL2": "norm",
     "ArgMax": "indices", "ArgMin": "indices", "NonZero": "indices", "Cos": "cos", "Sin": "sin",
     "Shape": "shape", "CumSum": "cumulative", "Pad": "padded", "Concat": "joined", "Gather": "picked",
-    "Slice": "part", "Split": "part", "Sub": "difference", "ConstantOfShape": "filled",
+    "Sub": "difference", "MaxPool": "pooled", "AveragePool": "pooled", "GlobalAveragePool": "pooled",
     "Expand": "expanded", "Resize": "resized", "Sqrt": "root", "Exp": "exponential", "Clip": "clipped",
     "Where": "selected", "RandomNormal": "noise", "RandomNormalLike": "noise", "RandomUniform": "noise",
     "RandomUniformLike": "noise", "DynamicQuantizeLinear": "quantized", "QuantizeLinear": "quantized",
     "ScatterND": "updated",
 }  # fmt: skip
 # A value keeps its role through these.
-_SAME_ROLE = VIEWS | {"Cast"}
-_CARRYING = _SAME_ROLE | {"RotaryEmbedding"}
+SAME_ROLE = VIEWS | {"Cast"}
+_CARRYING = SAME_ROLE | {"RotaryEmbedding"}
 OPERATOR_NAMES = {
     "linear",
     "add",
@@ -49,7 +48,6 @@ OPERATOR_NAMES = {
 }  # as torch.export calls outputs
 _INVENTED_SIZE = re.compile(r"(s|unk_*|.*DynamicDimension\W*|.*dim_?)\d+")
 _NUMBERED = re.compile(r"[a-z]\d+")
-_PROJECTION = re.compile(r"([a-z]{2,})_proj")
 _FARTHEST = 4
 _MOST_USES = 8  # that are looked at
 _MASKING = -1e4
@@ -57,20 +55,20 @@ _MASKING = -1e4
 
 def role(value: Value) -> str:
     """What the value is for, if that is worth a variable of its own."""
-    for user, position in _some_uses(value):
-        if user.op in _TELLING and (name := _BY_USE.get((user.op, position))):
+    for user, position in some_uses(value):
+        if user.op in _TELLING and (name := BY_USE.get((user.op, position))):
             return name
     return ""
 
 
-def _some_uses(value: Value) -> Collection[tuple[Node, int]]:
+def some_uses(value: Value) -> Collection[tuple[Node, int]]:
     return value.uses if len(value.uses) <= _MOST_USES else list(islice(value.uses, _MOST_USES))
 
 
 def _later_role(value: Value, distance: int = 0) -> str:
     if found := role(value):
         return found
-    for user, position in _some_uses(value) if distance < _FARTHEST else ():
+    for user, position in some_uses(value) if distance < _FARTHEST else ():
         carries = (user.op in _CARRYING and position == 0) or user.op == "Concat"
         if carries and (found := _later_role(user.output, distance + 1)):
             return found
@@ -80,44 +78,48 @@ def _later_role(value: Value, distance: int = 0) -> str:
 def layer_name(node: Node) -> str:
     """The name of a projection that the exporter left without one."""
     found = _later_role(node.output) if node.op == LINEAR else ""
-    return found if found in ("query", "key", "value") else ""
+    return found if found in HEADS else ""
 
 
 def given_name(value: Value) -> str:
-    """The author's name for an input or an output, less the number of its layer."""
+    """The author's name for an input or an output, less the number of its layer. Or none, for `x0`."""
     words = [word for word in re.split(r"[^A-Za-z0-9]+", value.name) if word and not word.isdigit()]
-    return snake_case(identifier("_".join(words), "x")).replace("past_key_values_", "past_")
+    name = snake_case(identifier("_".join(words), "x")).replace("past_key_values_", "past_")
+    return "" if _NUMBERED.fullmatch(name) else name
 
 
-def parameter_hints(value: Value) -> tuple[str, ...]:
-    if value.producer is None and value.data is None and not _NUMBERED.fullmatch(given_name(value)):
-        return (given_name(value), "x")
-    if value.data is not None:
-        return (snake_case(identifier("".join(named_path(value.name)[-1:]), "weight")),)
-    if is_mask(value):
-        return ("mask", "other_mask")
-    source = value
-    while source.producer is not None and source.producer.op in (*_SAME_ROLE, "Slice", "Split"):
-        source = source.producer.operands[0]
-    if source.producer is None and source.data is None and len(name := given_name(source)) > 2:
-        return (name, "y")
-    if {layer_name(user) for user, _ in _some_uses(value)} == {"key", "value"}:
-        return ("context", "other_context")
-    if all(user.op == "Add" for user, _ in _some_uses(value)) or _is_residual(value):
-        return (_later_role(value) or _origin(value, ("cos", "sin", "mask")) or "residual", "other")
-    return tuple(name for name in local_hints(value, {}) if name != "x")
+def source(value: Value, *, scaled_too: bool = False) -> Value:
+    """The value of which this one is a view, or if `scaled_too` a multiple."""
+    for _ in range(2 * _FARTHEST):
+        if (node := value.producer) is None:
+            break
+        inner = node.operands[0] if node.op in SAME_ROLE else scaled(node) if scaled_too else None
+        if inner is None:
+            break
+        value = inner
+    return value
 
 
-def _is_residual(value: Value) -> bool:
-    return value.dtype.is_float and any(
-        user.op == "Add" and user.output.shape == value.shape for user, _ in _some_uses(value)
-    )
+def scaled(node: Node) -> Value | None:
+    """The tensor that the node multiplies or divides by a number."""
+    if node.op not in ("Mul", "Div"):
+        return None
+    first, second = node.operands
+    return first if _is_number(second) else second if node.op == "Mul" and _is_number(first) else None
+
+
+def _is_number(value: Value) -> bool:
+    return value.data is not None and value.data.size == 1
+
+
+def is_stored(value: Value) -> bool:
+    return source(value).data is not None
 
 
 def is_mask(value: Value) -> bool:
     """Whether a value holds truth values, in whatever dtype."""
     for _ in range(_FARTHEST):
-        if value.producer is None or value.producer.op not in _SAME_ROLE or value.dtype == DType.BOOL:
+        if value.producer is None or value.producer.op not in SAME_ROLE or value.dtype == DType.BOOL:
             break
         value = value.producer.operands[0]
     return value.dtype == DType.BOOL or role(value) == "mask"
@@ -132,39 +134,21 @@ def output_name(name: str) -> str:
     )
 
 
-def local_hints(value: Value, layers: Mapping[Node, Member]) -> tuple[str, ...]:
-    if isinstance(value.type, SequenceType):
-        return ("items",)
-    names = [_later_role(value), _origin(value, ("cos", "sin", "noise"))]
-    if value.dtype == DType.BOOL:
-        names += ["mask", "condition", "keep"]
-    elif value.dtype.is_integer:
-        names += [_origin(value), "indices"]
-    elif names[0] == "mask" or {"cos", "sin"} & set(names) or _is_additive_mask(value):
-        return (names[0] or names[1] or "mask",)  # a second one is `other_cos`, which says more than `y`
-    else:
-        layer = layers.get(value.producer) if value.producer else None
-        projection = _PROJECTION.fullmatch(layer.name) if layer else None
-        names += ["mask"] if is_mask(value) else ["x", projection[1] if projection else "", "y"]
-        names += [_origin(value), "z", "h", "u", "v", "w", "t"]
-    return tuple(dict.fromkeys(filter(None, names)))
-
-
-def _is_additive_mask(value: Value) -> bool:
+def is_additive_mask(value: Value) -> bool:
     """Whether it is 0 in some places, and in the others so low that a softmax ignores them."""
-    if (node := made_by(value, "Where")) is None:
+    if (node := made_by(source(value), "Where")) is None:
         return False
     fills = [splat(option) for option in node.operands[1:]]
     return 0 in fills and any(fill is not None and fill <= _MASKING for fill in fills)
 
 
-def _origin(value: Value, among: tuple[str, ...] | None = None) -> str:
+def origin(value: Value, among: tuple[str, ...] | None = None) -> str:
     for _ in range(_FARTHEST):
         node = value.producer
         if node is None or not node.operands:
             break
         scales = node.op == "Mul" and node.operands[-1].data is not None and not node.operands[-1].trainable
-        if node.op not in _SAME_ROLE and not (scales and among) and not _doubles(node):
+        if node.op not in SAME_ROLE and not (scales and among) and not _doubles(node):
             break
         value = node.operands[-1 if node.op == "Concat" else 0]
     found = _BY_ORIGIN.get(value.producer.op, "") if value.producer else ""
@@ -199,7 +183,7 @@ def size_name(size: Dim, given: set[str]) -> str:
     return ""
 
 
-def axis_names(axis: int, rank: int) -> tuple[str, ...]:
-    if rank > 3 and axis > rank - 3:
+def axis_names(axis: int, rank: int, *, has_images: bool) -> tuple[str, ...]:
+    if has_images and rank > 3 and axis > rank - 3:
         return ("height", "rows") if axis == rank - 2 else ("width", "columns")
     return ("batch", "count") if axis == 0 and rank > 2 else ("length", "size", "count")

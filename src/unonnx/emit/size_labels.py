@@ -24,11 +24,25 @@ def size_labels(model: Model) -> dict[str, Dim]:
     labels: dict[str, Dim] = {}
     for value, axis, name in sizes:
         if name not in labels and is_invented(name):
+            if (twin := _batch_of_twin(model, value, axis, labels)) is not None:
+                labels[name] = twin
+                continue
             word = _label(model, value, axis)
             # Two sizes that the file does not say are equal get different words.
             wishes = [word, f"other_{word}", *(f"{ordinal}_{word}" for ordinal in ORDINALS[2:])]
             labels[name] = dims.symbol(namespace.unique(next(filter(namespace.is_free, wishes), word)))
     return labels
+
+
+def _batch_of_twin(model: Model, state: Value, axis: int, labels: dict[str, Dim]) -> Dim | None:
+    """A state that comes back with the batch along this axis, and is otherwise the same, went in with it."""
+    first, shape = model.graph.inputs[0] if model.graph.inputs else state, list(state.tensor.dims)
+    if state.producer is not None or state is first or len(first.shape or ()) < 2 or len(shape) < 3:
+        return None
+    shape[axis] = batch = first.tensor.dims[0]
+    is_state = all(isinstance(size, int) for size in shape[:axis] + shape[axis + 1 :])
+    comes_back = any(output.shape == tuple(shape) for output in model.graph.outputs)
+    return dims.substitute(batch, labels) if is_state and comes_back and not isinstance(batch, int) else None
 
 
 def _label(model: Model, value: Value, axis: int) -> str:

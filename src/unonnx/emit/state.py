@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 
 from unonnx.emit import roles
 from unonnx.emit.language import Language
 from unonnx.emit.member_paths import MemberPaths
+from unonnx.emit.naming.hints import Namer
 from unonnx.emit.program import Method
 from unonnx.emit.select.spelling import Spellings
 from unonnx.emit.syntax.code import Expr
 from unonnx.ir import dims
 from unonnx.ir.dims import Dim
 from unonnx.ir.graph import Model, Node
-from unonnx.structure.tree import Function, Tree
+from unonnx.ir.ops.traits import CONVOLUTIONS
+from unonnx.structure.tree import Function, Member, Tree
 
 
 @dataclass(eq=False)
@@ -27,8 +31,21 @@ class SharedState:
 
     def __post_init__(self) -> None:
         self.paths = MemberPaths(self.language)
+        self._namers: dict[Member, Namer] = {}
         sizes = (size for value in self.model.graph.inputs for size in value.shape or ())
         self.named_sizes = {name for size in sizes for name in dims.symbols(size)}
+
+    @cached_property
+    def has_images(self) -> bool:
+        graph = self.model.graph
+        taken = (value for value in graph.inputs if "past" not in value.name)
+        made = (node.output for node in graph.walk() if node.op in CONVOLUTIONS)
+        return any(len(value.shape or ()) > 3 for value in chain(taken, made))
+
+    def namer(self, module: Member) -> Namer:
+        if module not in self._namers:
+            self._namers[module] = Namer(self.tree.layers, module)
+        return self._namers[module]
 
     def size_name(self, size: Dim) -> str:
         first = next((value.shape for value in self.model.graph.inputs), None) or ()

@@ -17,8 +17,7 @@ from unonnx.emit.classes.recurring import extract_functions
 from unonnx.emit.classes.slots import Mismatch
 from unonnx.emit.classes.widths import Scenarios, SizedLiterals, main_widths
 from unonnx.emit.classes.written import Written
-from unonnx.emit.functions.naming import name_variables
-from unonnx.emit.functions.polish import polish
+from unonnx.emit.functions.finishing import finish_methods
 from unonnx.emit.program import ClassDef, Program
 from unonnx.emit.state import SharedState
 from unonnx.emit.syntax.identifiers import Namespace
@@ -41,18 +40,10 @@ def write_program(shared: SharedState) -> Program:
         sharing.add_level(levels[height])
     classes = sharing.finished()
     name_classes(shared, {definition: sharing.variants(definition) for definition in classes})
-    is_static = shared.language.is_static
     reserved = shared.language.reserved | {definition.name for definition in classes}
     namespace = Namespace(reserved)
     extract_functions(classes, namespace)
-    reserved |= namespace.taken
-    for definition in classes:
-        optional = {field.name for field in definition.fields if field.value.form == "optional"}
-        for method in (*definition.functions, *definition.methods):
-            polish(method.body, is_static=is_static)
-            # Optional fields are unpacked under their names.
-            taken = reserved | optional if is_static and optional else reserved
-            name_variables(method, taken, is_static=is_static, is_entry=method in classes[-1].methods)
+    finish_methods(shared, classes, reserved | namespace.taken)
     paths = {m: shared.paths.key(m) for m in shared.tree.root.walk() if not m.is_empty and not m.is_list}
     return Program(classes, {key: m.weight.data for m, key in paths.items() if m.weight}, paths)
 

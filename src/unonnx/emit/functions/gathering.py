@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise, takewhile
+from operator import itemgetter
 
 from unonnx.emit.functions.polish import count_reads
 from unonnx.emit.functions.runs import kind_of
@@ -27,7 +28,7 @@ _FEWEST_SLICED = 3
 _FEWEST_SKIPS = 5  # fewer read well under names of their own
 
 
-def _literals(c: Writer, block: Block) -> Iterator[tuple[int, Expr, list[Var]]]:
+def list_literals(c: Writer, block: Block) -> Iterator[tuple[int, Expr, list[Var]]]:
     """Each list of tensor variables that is written out, with the position of its statement."""
     empty = c.language.new_list([])
     for position, statement in enumerate(block):
@@ -43,7 +44,7 @@ def _is_tensor(variable: Var) -> bool:
     return variable.kind == "value" and isinstance(variable.type, TensorType) and not variable.mutable
 
 
-def _definitions(block: Block) -> dict[Var, int]:
+def definitions(block: Block) -> dict[Var, int]:
     return {target: position for position, statement in enumerate(block) for target in statement.targets}
 
 
@@ -65,17 +66,18 @@ def _calls_item(statement: Stmt) -> bool:
 
 
 def gather_lists(c: Writer, block: Block) -> None:
-    if len(block) > 2 * _FEWEST_GROWTHS and any(_literals(c, block)):
+    if len(block) > 2 * _FEWEST_GROWTHS and any(list_literals(c, block)):
         _grow_lists(c, block)
         _stack_skips(c, block)
+        _stack_passed_skips(c, block)
 
 
 def _grow_lists(c: Writer, block: Block) -> None:
     """`[x, a]`, `[x, a, b]` and so on are one list, to which each result is appended."""
     by_first: dict[Var, list[tuple[int, Expr, list[Var]]]] = defaultdict(list)
-    for found in _literals(c, block):
+    for found in list_literals(c, block):
         by_first[found[2][0]].append(found)
-    defined, added = _definitions(block), defaultdict[int, Block](list)
+    defined, added = definitions(block), defaultdict[int, Block](list)
     for first, uses in by_first.items():
         # Each item must be made after the list was last read without it.
         grows = all(
@@ -111,10 +113,10 @@ def _is_concatenation(statement: Stmt) -> bool:
 
 def _stack_skips(c: Writer, block: Block) -> None:
     """Values that wait for a later join, last in and first out, go on a stack."""
-    defined = _definitions(block)
+    defined = definitions(block)
     joins = [
         (at, min(items, key=lambda item: defined.get(item, -1)))
-        for at, _, items in _literals(c, block)
+        for at, _, items in list_literals(c, block)
         if len(items) == 2 and block[at].reads().count(items[0]) == block[at].reads().count(items[1]) == 1
     ]
     skips: list[tuple[int, Var]] = []
@@ -135,6 +137,44 @@ def _stack_skips(c: Writer, block: Block) -> None:
     _insert(block, added)
 
 
+def _stack_passed_skips(c: Writer, block: Block) -> None:
+    """The same, where modules give the values and take them several at a time."""
+    defined = definitions(block)
+    takers = sorted((held for held in c.packed if held in defined), key=defined.__getitem__)
+    given = [item for held in takers for item in c.packed[held]][::-1]
+    skips = [item for item in given if isinstance(item, Var) and _is_tensor(item)]
+    if len(takers) < 2 or len(set(skips)) < max(len(given), _FEWEST_SKIPS):
+        return
+    if any(held not in block[defined[held] + 1].reads() for held in takers):
+        return
+    lists = {items[0]: held for held, items in c.unpacked.items() if items}
+    parts: list[Var] = []
+    while skips:
+        whole = c.unpacked.get(lists[skips[0]], []) if skips[0] in lists else []
+        is_whole = bool(whole) and skips[: len(whole)] == whole
+        parts.append(lists[skips[0]] if is_whole else skips[0])
+        del skips[: len(whole) if is_whole else 1]
+    ready = [defined.get(part, -1) for part in parts]
+    is_spread = ready == sorted(ready) and len(set(ready)) > 2 and ready[-1] < defined[takers[0]]
+    if not is_spread or len({kind_of(item) for item in given if isinstance(item, Var)}) > 1:
+        return
+    stack, added = Var("skips", type=takers[0].type, mutable=True), defaultdict[int, Block](list)
+    for at, pairs in groupby(zip(ready, parts, strict=True), itemgetter(0)):
+        pushed = [part for _, part in pairs]
+        if not added:
+            first = list(takewhile(_is_tensor, pushed))
+            added[at].append(assign(stack, c.language.new_list(first)))
+            del pushed[: len(first)]
+        added[at] += c.language.extend_with(stack, pushed) if pushed else []
+    for held in takers:
+        call = block[defined[held] + 1]
+        _replace(call, held, c.language.pop_list(stack, len(c.packed.pop(held))))
+        for target in call.targets:
+            target.pinned = True  # so that it is never moved past another pop
+    _insert(block, added)
+    block[:] = [statement for statement in block if set(takers).isdisjoint(statement.targets)]
+
+
 def spread_lists(c: Writer, body: Block) -> None:
     """Use a list that is at hand, rather than one that is written out from its items."""
     for block in blocks(body):
@@ -147,10 +187,10 @@ def spread_lists(c: Writer, body: Block) -> None:
 def _use_results(c: Writer, block: Block) -> None:
     """What stands around a loop's results is added to the loop's own list, before the loop or after it."""
     owners = {items[0]: held for held, items in c.unpacked.items() if items and held.mutable}
-    literals = [f for f in _literals(c, block) if not owners.keys().isdisjoint(f[2])] if owners else []
+    literals = [f for f in list_literals(c, block) if not owners.keys().isdisjoint(f[2])] if owners else []
     if not literals:
         return
-    defined, reads, added = _definitions(block), count_reads(block), defaultdict[int, Block](list)
+    defined, reads, added = definitions(block), count_reads(block), defaultdict[int, Block](list)
     for at, literal, items in literals:
         start = next(index for index, item in enumerate(items) if item in owners)
         results = c.unpacked.get(held := owners[items[start]], [])
@@ -173,37 +213,51 @@ def _use_results(c: Writer, block: Block) -> None:
 def _use_slices(c: Writer, block: Block) -> None:
     """A pyramid is passed on whole, in part, or from its top down."""
     places = {item: (held, at) for held, items in c.unpacked.items() for at, item in enumerate(items)}
-    for position, literal, items in list(_literals(c, block)) if places else ():
+    for position, literal, items in list(list_literals(c, block)) if places else ():
         if items[0] not in places or len(items) < _FEWEST_SLICED:
             continue
-        held, first = places[items[0]]
-        whole, end = c.unpacked[held], first + len(items)
-        if c.language.is_static and items != whole:
-            continue
-        if items == whole[first:end]:
-            part = held[first or None : None if end == len(whole) else end]
-            _replace(block[position], literal, held if items == whole else part)
-        elif items == whole[first::-1]:
-            _replace(block[position], literal, held[None if first == len(whole) - 1 else first :: -1])
+        held, _ = places[items[0]]
+        if (part := slice_of(c, held, c.unpacked[held], items)) is not None:
+            _replace(block[position], literal, part)
+            for target in block[position].targets if block[position].values == [part] else ():
+                target.pinned = False
+
+
+def slice_of(c: Writer, held: Var, whole: Sequence[Expr], items: Sequence[Expr]) -> Expr | None:
+    """`items` as a part of the list `held`, forwards or backwards."""
+    if items == whole:
+        return held
+    if c.language.is_static or items[0] not in whole:
+        return None
+    first = whole.index(items[0])
+    if items == whole[first : (end := first + len(items))]:
+        return held[first or None : None if end == len(whole) else end]
+    if items == whole[first::-1][: len(items)]:
+        stop = first - len(items)
+        return held[None if first == len(whole) - 1 else first : None if stop < 0 else stop : -1]
+    return None
 
 
 def _use_parts(c: Writer, block: Block) -> None:
     """A loop over the parts of a split takes them as they come."""
     if not c.packed:
         return
-    defined, reads = _definitions(block), count_reads(block)
+    defined, reads = definitions(block), count_reads(block)
     for held, items in list(c.packed.items()):
         if held not in defined or not isinstance(items[0], Var) or items[0] not in defined:
             continue
         split = block[defined[items[0]]]
-        skipped = len(split.targets) - len(items)
-        if split.form != "unpack" or skipped < 0 or split.targets[skipped:] != items:
-            continue
-        if all(reads[item] == 1 for item in split.targets[skipped:]):
-            parts = Var("parts", type=held.type, pinned=bool(skipped))
-            firsts: dict[Expr, Expr] = {item: parts[at] for at, item in enumerate(split.targets[:skipped])}
+        parts = Var("parts", type=held.type, pinned=len(items) < len(split.targets))
+        taken = slice_of(c, parts, split.targets, items) if split.form == "unpack" else None
+        is_split = all(map(_is_tensor, split.targets))
+        if (
+            taken is not None
+            and is_split
+            and all(reads[item] == 1 for item in split.targets if item in items)
+        ):
+            others: dict[Expr, Expr] = {item: parts[at] for at, item in enumerate(split.targets)}
             split.form, split.targets = "assign", [parts]
-            substitute(block, firsts.get)
-            block[defined[held]].values = [parts[skipped:] if skipped else parts]
+            block[defined[held]].values = [taken]
+            substitute(block, others.get)
             held.pinned = False
             del c.packed[held]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from unonnx.emit import roles
 from unonnx.emit.functions.cache_list import CacheList
+from unonnx.emit.functions.gathering import slice_of
 from unonnx.emit.functions.polish import count_reads, remove_unused
 from unonnx.emit.functions.rolling import roll
 from unonnx.emit.functions.sequentials import chain_sequences
@@ -18,6 +19,7 @@ from unonnx.structure.decoder_cache import find_cache
 from unonnx.structure.tree import Function
 
 _FEWEST_SCALES = 3
+_PAIRED = ("query", "key", "value", "magnitude", "phase")  # of which none is the main input
 _MOST_LOOKUPS = 2  # of one item of a list, before it gets a variable
 
 
@@ -60,9 +62,7 @@ def write_method(shared: SharedState, function: Function) -> Method:
 
 def _bind_inputs(c: Writer, function: Function, cache: CacheList | None) -> None:
     floats = [v for v in function.inputs if v.dtype.is_float and not roles.is_mask(v)]
-    main = max(
-        (v for v in floats if v.producer is not None), key=lambda v: min(3, len(v.shape or ())), default=None
-    )
+    main = max((v for v in floats if v.producer is not None), key=_prominence, default=None)
     inputs = function.inputs if c.is_root else sorted(function.inputs, key=lambda value: value is not main)
     for value in inputs:
         if cache is not None and value in cache.cache.inputs:
@@ -74,11 +74,20 @@ def _bind_inputs(c: Writer, function: Function, cache: CacheList | None) -> None
             variable = c.variable(value)
         else:
             is_only = value is main or (main is None and floats == [value] and len(inputs) == 1)
-            variable = c.variable(value, *(("x",) if is_only else roles.parameter_hints(value)))
+            meaning = c.namer.uses.meaning(value) if is_only and len(floats) > 1 else ""
+            hints = c.namer.parameter(value) if not is_only else (meaning if meaning in _PAIRED else "x",)
+            variable = c.variable(value, *hints)
         c.parameters[variable] = value
         c.bind(value, variable)
     if cache is not None:
         cache.open()
+
+
+def _prominence(value: Value) -> tuple[int, bool]:
+    """Features outrank a curve or a map of one channel."""
+    shape = value.shape or ()
+    fixed = {size for size in shape[1:] if isinstance(size, int)}
+    return min(3, len(shape)), len(shape) < 3 or fixed != {1}
 
 
 def _read_sizes(c: Writer, body: Block) -> None:
@@ -97,16 +106,17 @@ def _read_sizes(c: Writer, body: Block) -> None:
 
 def _pack_pyramid(c: Writer, method: Method) -> None:
     """Feature maps of several scales are one list, in the order in which they were made."""
+    if len(method.parameters) < _FEWEST_SCALES:
+        return
     maps = {v: value for v, value in method.parameters.items() if isinstance(value, Value) and _is_map(value)}
-    is_packed = any(item in maps for items in c.packed.values() for item in items)
-    if is_packed or not _are_scales(list(maps.values())):
+    if any(set(items) >= maps.keys() for items in c.packed.values()) or not _are_scales(list(maps.values())):
         return
     variables = {value: variable for variable, value in maps.items()}
     made = (value for node in c.shared.model.graph.walk() for value in node.outputs)
     items: list[Expr] = [variables[value] for value in made if value in variables]
     held = Var("features", type=SequenceType(next(iter(maps.values())).type))
     method.body.insert(0, assign(held, c.language.new_list(items)))
-    c.packed[held] = items
+    c.packed = {held: items, **c.packed}
 
 
 def _return_pyramid(c: Writer, method: Method) -> None:
@@ -133,6 +143,10 @@ def _pass_lists(c: Writer, method: Method) -> None:
         if len(set(values)) != len(items) or not any(held in s.targets for s in method.body):
             continue
         method.body[:] = [statement for statement in method.body if held not in statement.targets]
+        for statement in method.body:
+            others = c.packed.get(statement.targets[0]) if statement.form == "assign" else None
+            if others and (part := slice_of(c, held, items, others)) is not None:
+                statement.values, statement.targets[0].pinned = [part], False
         entries: dict[Expr, Expr] = {v: c.language.list_item(held, i) for i, v in enumerate(variables)}
         reads = count_reads(method.body)
         often = [v for v in variables if reads[v] > _MOST_LOOKUPS]

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
+from unonnx.emit.functions.measures import is_easy_to_read, room_in
+from unonnx.emit.functions.runs import kind_of
+from unonnx.emit.member_paths import SELF
 from unonnx.emit.syntax.code import (
     Block,
     Expr,
@@ -13,22 +16,23 @@ from unonnx.emit.syntax.code import (
     blocks,
     statements,
     substitute,
+    subtrees,
     transform,
     variables_in,
 )
-from unonnx.emit.syntax.printer import is_default
+from unonnx.ir.types import SequenceType
 
-_WIDEST = 80  # roughly the characters of one expression
-_LONGEST_LINE = 92  # characters, in a method
 _MOST_OPERANDS = 24  # a statement with more is too wide however they are written
-_DEEPEST = 2  # calls within the arguments of calls
 
 
 def polish(body: Block, *, is_static: bool) -> None:
-    """A formatter lays out a long chain of Rust well, but not one of Python."""
-    inline_single_uses(body, None if is_static else _LONGEST_LINE)
+    inline_single_uses(body, keeps_to_lines=not is_static)
     coalesce_copies(body, into_unpacking=not is_static)
     split_assignments(body)
+    if not is_static:
+        update_in_place(body)
+        inline_sizes(body)
+        return_call(body)
 
 
 def count_reads(body: Block) -> Counter[Var]:
@@ -57,15 +61,18 @@ def remove_unused(body: Block) -> Counter[Var]:
     return reads
 
 
-def inline_single_uses(body: Block, longest: int | None = None) -> None:
-    reads = count_reads(body)
-    for block in blocks(body):
+def inline_single_uses(body: Block, *, keeps_to_lines: bool = False) -> None:
+    """A formatter lays out a long chain of Rust well, but not one of Python."""
+    reads, openings = count_reads(body), _list_openings(body)
+    for depth, block in _with_depths(body):
         waiting: dict[Var, Stmt] = {}
         absorbed: set[Stmt] = set()
         for statement in block:
             # A loop's condition is evaluated many times.
             if waiting and statement.form != "while":
-                absorbed.update(_absorb_all(statement, waiting, longest))
+                absorbed.update(_absorb_all(statement, waiting, depth if keeps_to_lines else None))
+            if statement in openings:
+                continue
             if statement.form not in ("assign", "unpack", "declare") or any(
                 t.mutable for t in statement.targets
             ):
@@ -77,73 +84,90 @@ def inline_single_uses(body: Block, longest: int | None = None) -> None:
         block[:] = [statement for statement in block if statement not in absorbed]
 
 
-def _absorb_all(statement: Stmt, waiting: dict[Var, Stmt], longest: int | None) -> list[Stmt]:
+def _list_openings(body: Block) -> set[Stmt]:
+    """Where a list that will be added to is first made. Nothing before can have read it."""
+    firsts = {s.targets[0]: s for s in reversed(list(statements(body))) if s.targets}
+    return {
+        s
+        for v, s in firsts.items()
+        if v.mutable and isinstance(v.type, SequenceType) and s.form == "assign" and not s.reads()
+    }
+
+
+def _absorb_all(statement: Stmt, waiting: dict[Var, Stmt], depth: int | None) -> list[Stmt]:
     """The definitions that the statement takes in."""
     variables = statement.reads()
     offered = {variable: waiting[variable] for variable in variables if variable in waiting}
     copies: dict[Expr, Expr] = {v: s.values[0] for v, s in offered.items() if isinstance(s.values[0], Var)}
     if copies:
         statement.values = [transform(value, copies.get) for value in statement.values]
+    if _continues_sum(statement, offered):
+        offered = dict(reversed(offered.items()))
     has_room = len(variables) <= _MOST_OPERANDS
     return [
         definition
         for variable, definition in offered.items()
-        if variable in copies or (has_room and _absorb(statement, variable, definition.values[0], longest))
+        if variable in copies or (has_room and _absorb(statement, variable, definition.values[0], depth))
     ]
 
 
-def _absorb(statement: Stmt, variable: Var, code: Expr, longest: int | None) -> bool:
+def _continues_sum(statement: Stmt, offered: dict[Var, Stmt]) -> bool:
+    """If only one side fits, the terms so far keep their variable, and the next is written in place."""
+    trees = [s.values[0] for s in (statement, *offered.values())][:2] if len(offered) == 2 else []
+    return [(tree.form, tree.text) for tree in trees] == [("binary", "+")] * 2
+
+
+def _absorb(statement: Stmt, variable: Var, code: Expr, depth: int | None) -> bool:
+    """With a `depth` of blocks, the statement must stay on one line."""
     change: dict[Expr, Expr] = {variable: code}
-    values = [transform(value, change.get) for value in statement.values]
-    if statement.values != [variable] and not _fits(statement.targets, values, longest):
+    whole = Stmt(statement.form, statement.targets, [transform(v, change.get) for v in statement.values])
+    is_copy = statement.values == [variable]
+    if not is_copy and not (is_easy_to_read(whole) and (depth is None or room_in(whole, depth) >= 0)):
         return False
-    statement.values = values
+    statement.values = whole.values
     return True
 
 
-def _fits(targets: list[Var], values: list[Expr], longest: int | None) -> bool:
-    if sum(map(_width, values)) > _WIDEST or max(map(_depth, values)) > _DEEPEST:
-        return False
-    start = sum(len(target.hints[0]) + 3 for target in targets) or len("return ")
-    return not longest or start + sum(_length(value) + 2 for value in values) - 2 <= longest
+def inline_sizes(body: Block) -> None:
+    """Read a size where it is used, if that is once, and its tensor need not live longer for it."""
+    reads = count_reads(body)
+    for depth, block in _with_depths(body):
+        sizes = {s.targets[0]: s for s in block if s.form == "assign" and _is_size_read(s.values[0])}
+        last_read = {v: at for at, s in enumerate(block) for v in count_reads([s])} if sizes else {}
+        absorbed: set[Stmt] = set()
+        for at, statement in enumerate(block) if sizes else ():
+            for size in () if statement.blocks else statement.reads():
+                if (read := sizes.get(size)) is None or reads[size] > 1 or size.mutable:
+                    continue
+                (tensor,) = read.reads()
+                is_at_hand = block[at - 1] is read or (last_read[tensor] >= at and not tensor.mutable)
+                if is_at_hand and _absorb(statement, size, read.values[0], depth):
+                    absorbed.add(read)
+        block[:] = [statement for statement in block if statement not in absorbed]
 
 
-def _width(tree: Expr) -> int:
-    """How much there is to read, however long its names and numbers are."""
-    if not tree.parts and tree.form != "name":
-        return 5 if tree.form == "variable" else 2
-    if tree.form == "binary" and all(part.form == "literal" or _is_size(part) for part in tree.parts):
-        return 2  # it stands for one number
-    own = len(tree.text) + 1 if isinstance(tree.text, str) else 0
-    return own + sum(map(_width, tree.parts)) + 2 * max(0, len(tree.parts) - 1)
+def _with_depths(body: Block, depth: int = 0) -> list[tuple[int, Block]]:
+    inner = (block for statement in body for block in statement.blocks)
+    return [(depth, body), *(found for block in inner for found in _with_depths(block, depth + 1))]
 
 
-def _is_size(tree: Expr) -> bool:
-    return isinstance(tree, Var) and tree.kind == "host"
+def _is_size_read(tree: Expr) -> bool:
+    shape = tree.parts[0] if tree.form == "index" and tree.parts[1].form == "literal" else tree
+    return (
+        shape is not tree
+        and (shape.form, shape.text) == ("attribute", "shape")
+        and isinstance(shape.parts[0], Var)
+    )
 
 
-def _length(tree: Expr) -> int:
-    """Its characters, near enough."""
-    if isinstance(tree, Var):
-        return len(next(iter(tree.hints), ""))
-    if not tree.parts:
-        own = tree.text.value if tree.form == "varying" else tree.text
-        return len(str(own)) + len("self.") * (tree.form == "argument")
-    parts = [part for part in tree.parts if not is_default(part)]
-    if tree.form == "slice":
-        return 1 + sum(_length(part) for part in parts if part.text is not None or part.form != "literal")
-    inner = sum(map(_length, parts))
-    if tree.form in ("call", "index"):
-        return inner + 2 * max(1, len(parts) - 1)
-    if tree.form == "binary":
-        return inner + len(tree.text) + 2 + 2 * sum(part.form == "binary" for part in parts)
-    return inner + (len(str(tree.text)) + 1 if tree.text is not None else 2 * len(parts))
-
-
-def _depth(tree: Expr) -> int:
-    if tree.form != "call":
-        return max(map(_depth, tree.parts), default=0)
-    return max(_depth(tree.parts[0]), 1 + max(map(_depth, tree.parts[1:]), default=0))
+def return_call(body: Block) -> None:
+    """Return a module's results as they come."""
+    last, final = body[-2:] if len(body) > 1 else body * 2
+    if last.form == "unpack" and len(last.targets) > 1 and last.targets == final.values:
+        call = last.values[0]
+        if call.form == "call" and SELF in subtrees(call.parts[0]):
+            final.values = [call]
+            del body[-2]
 
 
 def coalesce_copies(body: Block, *, into_unpacking: bool) -> None:
@@ -167,6 +191,33 @@ def coalesce_copies(body: Block, *, into_unpacking: bool) -> None:
             substitute(rest, renamed.get)
         if not final.targets:
             block.pop()
+
+
+def update_in_place(body: Block) -> None:
+    """In a loop, the steps from one value of a variable to its next use that same variable."""
+    loops = (statement.blocks[0] for statement in statements(body) if statement.form == "for")
+    for block in (block for block in loops if not any(statement.blocks for statement in block)):
+        writes = Counter(target for statement in block for target in statement.targets)
+        for end, statement in enumerate(block):
+            for carried in (v for v in statement.targets if v.mutable and writes[v] == 1 and _is_stream(v)):
+                _carry_through(block, carried, end)
+
+
+def _carry_through(block: Block, carried: Var, end: int) -> None:
+    """`carried` gets its next value at `end`. It is free from its last use until then."""
+    last_read = {variable: at for at, statement in enumerate(block) for variable in statement.reads()}
+    at = max((at for at in range(end + 1) if carried in block[at].reads()), default=end)
+    while at < end and (step := next(filter(_is_stream, block[at].targets), None)):
+        if step.mutable or kind_of(step) != kind_of(carried) or not at < last_read.get(step, 0) <= end:
+            return
+        block[at].targets = [carried if target is step else target for target in block[at].targets]
+        renamed: dict[Expr, Expr] = {step: carried}
+        substitute(block[at + 1 : end + 1], renamed.get)
+        at = last_read[step]
+
+
+def _is_stream(variable: Var) -> bool:
+    return variable.hints[0] == "x"
 
 
 def split_assignments(body: Block) -> None:

@@ -12,8 +12,20 @@ from unonnx.ir.types import TensorType
 
 _FEWEST_PLAIN_ROUNDS = 5  # of statements that call no module
 _FEWEST_STEPS = 4  # of a loop over positions
+_FEWEST_STRIDES = 3  # of a loop that skips items of a list, or goes backwards
+_RANDOM = ("rand", "bernoulli", "multinomial")  # whose order matters
 _GIVEN = {("same", 0), ("each", 0)}  # the links of a value from outside the run
 _PICKING = ("select_dim", "slice")  # methods that stand for an index in a language without one
+
+
+class Number(Var):
+    """It stands in for a literal in which the rounds differ."""
+
+    __slots__ = ("literal",)
+
+    def __init__(self, literal: Expr, name: str) -> None:
+        super().__init__(name, kind="host")
+        self.literal = literal
 
 
 @dataclass
@@ -70,6 +82,15 @@ def is_pick(statement: Stmt) -> bool:
     return isinstance(source, Var) and source.kind == "value" and isinstance(source.type, TensorType)
 
 
+def can_move(statement: Stmt) -> bool:
+    """Whether it gives the same at any later place."""
+    if statement.form not in ("assign", "unpack") or any(v.mutable for v in statement.targets):
+        return False
+    trees = [tree for value in statement.values for tree in subtrees(value)]
+    is_random = any(tree.form == "attribute" and tree.text.startswith(_RANDOM) for tree in trees)
+    return not is_random and not any(isinstance(tree, Var) and tree.mutable for tree in trees)
+
+
 def position_in(tree: Expr) -> int | None:
     number = tree.text.value if tree.form == "varying" else tree.text if tree.form == "literal" else None
     return number if type(number) is int and number >= 0 else None
@@ -107,7 +128,9 @@ class Run:
         return len({position for link, position in self.links if link == "carried"})
 
     @staticmethod
-    def find(lines: list[Line], start: int, period: int) -> Run | None:
+    def find(
+        lines: list[Line], start: int, period: int, fewest_plain: int = _FEWEST_PLAIN_ROUNDS
+    ) -> Run | None:
         if not _repeats(lines, start, period):
             return None
         pattern = lines[start : start + period]
@@ -124,10 +147,22 @@ class Run:
                 break
             run.holes.append(holes)
             run.targets.append(targets)
-        fewest = 2 if any(line.uses_module for line in pattern) else _FEWEST_PLAIN_ROUNDS
+        fewest = 2 if any(line.uses_module for line in pattern) else fewest_plain
         if any(link == "count" for link, _ in run.links):
             fewest = max(fewest, _FEWEST_STEPS)
+        if any(link == "item" and step != 1 for link, step in run.links):
+            fewest = max(fewest, _FEWEST_STRIDES)
         return run if len(run.holes) >= fewest else None
+
+    def forwards(self, lines: list[Line], start: int) -> Run:
+        """The same rounds from the last to the first, if they are independent and go backwards in a list."""
+        steps = [step for link, step in self.links if link == "item"]
+        if not steps or max(steps) > 0 or self.carried or not all(map(can_move, self.first)):
+            return self
+        period = len(self.first)
+        starts = reversed(range(start, start + self.length, period))
+        run = Run.find([line for at in starts for line in lines[at : at + period]], 0, period)
+        return run if run and run.length == self.length else self
 
     def _extends(self, holes: list[Expr], made: dict[Expr, tuple[int, int]]) -> bool:
         current = len(self.holes)
@@ -136,7 +171,8 @@ class Run:
         for hole, before, first in zip(holes, self.holes[-1], self.holes[0], strict=True):
             origin, position = made.get(hole, (None, 0))
             if hole.form == "item":
-                link = {0: "same", 1: "item"}.get(hole.text - before.text)
+                position = hole.text - before.text
+                link: str | None = "item" if position else "same"
             elif (number := position_in(hole)) is not None:
                 position = number - (position_in(before) or 0)
                 link = "count" if position > 0 else None if position else "same"
@@ -150,7 +186,7 @@ class Run:
                 is_tensor = (
                     isinstance(hole, Var) and hole.kind == "value" and isinstance(hole.type, TensorType)
                 )
-                link = "same" if hole is before else "each" if is_tensor else None
+                link = "same" if hole is before else "each" if is_tensor or isinstance(hole, Number) else None
             else:
                 link = None
             if link is None:
@@ -164,7 +200,9 @@ class Run:
         if not changed:
             self.links = links
             return True
-        if ("item", 0) not in links or any({links[at], self.links[at]} != _GIVEN for at in changed):
+        if all(link != "item" for link, _ in links) or any(
+            {links[at], self.links[at]} != _GIVEN for at in changed
+        ):
             return False
         for at in changed:
             self.links[at] = ("each", 0)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from unonnx.emit import roles
+from unonnx.emit.naming.hints import Namer
 from unonnx.emit.program import Argument
 from unonnx.emit.state import SharedState
 from unonnx.emit.syntax.code import Block, Code, Expr, Stmt, Var, assign, expr, stmt
@@ -27,6 +28,10 @@ class Body:
         self.body: Block = []
         self._requests: dict[Any, Var] = {}
         self._values: dict[Value, Expr] = {}
+
+    @property
+    def namer(self) -> Namer:
+        return self.shared.namer(self.module)
 
     def is_host(self, value: Value) -> bool:
         return value in self.shared.tree.host or value in self.shared.tree.counters
@@ -72,7 +77,7 @@ class Body:
 
 def _hints(shared: SharedState, module: Member, value: Value, given: tuple[str, ...]) -> tuple[str, ...]:
     is_counter = value in shared.tree.counters
-    hints = given or (("length",) if is_counter else roles.local_hints(value, shared.tree.layers))
+    hints = given or (("length",) if is_counter else shared.namer(module).local(value))
     if module.parent is not None or value.producer is None:
         return hints
     sink, names = shared.model.graph.sink, shared.model.output_names

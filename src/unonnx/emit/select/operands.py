@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from unonnx.emit import roles
 from unonnx.emit.select.examples import Examples
 from unonnx.emit.select.sizes import INTEGER, ShapeRead, SizeSources
 from unonnx.emit.select.spelling import HostList, Scalar, Scalars, Tensor, shortest
@@ -121,5 +120,5 @@ class Operands(Examples):
         if (holder := self.shared.tree.weights.get(value)) is None:
             raise UnsupportedError("the constant is not stored")  # a later spelling does without it
         if not is_within(holder.path, self.module.path):
-            return self.request(value, Var(*roles.parameter_hints(value), type=value.type))
+            return self.request(value, Var(*self.namer.parameter(value), type=value.type))
         return self.language.weight(self.shared.paths.reference(self.module, holder), holder)

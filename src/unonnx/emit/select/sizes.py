@@ -62,7 +62,7 @@ class SizeSources(dict[Dim, Var | tuple[ShapeRead, int]]):
         read, axis = found
         if axis not in read.variables:
             name = shared.size_name(recipe)
-            hints = (name,) if name else roles.axis_names(axis, read.rank)
+            hints = (name,) if name else roles.axis_names(axis, read.rank, has_images=shared.has_images)
             if not name and axis == 0 and isinstance(recipe, dims.Formula) and recipe.terms[0][1] > 1:
                 hints = ("count",)  # of windows or heads, which is no batch
             read.variables[axis] = Var(*hints, type=INTEGER, kind="host", pinned=True)

@@ -29,11 +29,11 @@ def camel_case(name: str) -> str:
 
 
 def singular(name: str) -> str:
-    return (
-        name[:-1]
-        if name.endswith("s") and not name.endswith("ss") and len(name.rpartition("_")[2]) > 3
-        else name
-    )
+    word = name.rpartition("_")[2]
+    if word.endswith(("ches", "shes", "sses", "xes")) and word != "caches":
+        return name[:-2]
+    is_plural = word.endswith("s") and not word.endswith(("ss", "is", "ias", "us", "ices"))
+    return name[:-1] if is_plural and (len(word) > 3 or word in ("ups", "fcs", "bns")) else name
 
 
 def comment(text: str) -> str:

@@ -93,6 +93,10 @@ declare(
     RECURRENT, "x lengths initial_h initial_c weights*", cell="LSTM", batch_first=0, relu=0, single_step=0
 )
 
+# Each element along the axis, without that axis.
+UNBIND = "unonnx.Unbind"
+declare(UNBIND, "x", axis=0)
+
 # The two halves of the last axis, exchanged.
 SWAP_HALVES = "unonnx.SwapHalves"
 declare(SWAP_HALVES, "x")

@@ -28,7 +28,7 @@ from unonnx.emit.syntax.code import (
 from unonnx.emit.syntax.identifiers import identifier, snake_case
 from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Value
-from unonnx.ir.types import DType, TensorType, Type
+from unonnx.ir.types import DType, SequenceType, TensorType, Type
 from unonnx.passes.engine.queries import made_by
 from unonnx.structure.tree import Member, Stored
 from unonnx.targets.burn import syntax as rust
@@ -198,14 +198,7 @@ class Rust(Language):
         self, modules: Sequence[ModuleRange], lists: Sequence[tuple[Var, Expr]], count: int, body: Block
     ) -> Stmt:
         targets = [*(found.item for found in modules), *(item for item, _ in lists)]
-        sources: list[Expr] = [
-            ref(
-                m.modules
-                if m.is_whole
-                else m.modules[span(m.start or None, None if m.is_tail else m.start + count)]
-            )
-            for m in modules
-        ]
+        sources = list(map(_items_of, modules))
         sources += [held for _, held in lists]
         if not sources:
             return stmt("for", [Var("_")], [span(0, self.count("repeats", count))], body)
@@ -216,6 +209,10 @@ class Rust(Language):
 
     def extend(self, target: Var, items: Sequence[Expr]) -> Block:
         return [stmt("do", (), [target.push(items[0]) if len(items) == 1 else target.extend(list(items))])]
+
+    def extend_with(self, target: Var, parts: Sequence[Var]) -> Block:
+        calls = ((target.extend if isinstance(p.type, SequenceType) else target.push)(p) for p in parts)
+        return [stmt("do", (), [call]) for call in calls]
 
     def list_item(self, source: Var, position: int) -> Expr:
         return source[position]
@@ -251,10 +248,22 @@ def is_untyped(value: Value) -> bool:
     return made_by(value, "SequenceEmpty") is not None
 
 
+def _items_of(found: ModuleRange) -> Expr:
+    first, last = sorted((found.positions[0], found.positions[-1]))
+    step = found.positions.step
+    stop = None if last + max(step, 1) >= found.length else last + 1
+    items = found.modules[span(first or None, stop)] if first or stop else found.modules
+    if step == 1:
+        return ref(items)
+    items = items.iter().rev() if step < 0 else items.iter()
+    return items.step_by(abs(step)) if abs(step) > 1 else items
+
+
 def zipped(sources: Sequence[Expr]) -> Expr:
     """The items of all sources in step, as pairs nested to the left."""
     first = sources[0]
-    if len(sources) > 1:
+    is_iterator = first.form == "call" and first.parts[0].text in ("rev", "step_by")
+    if len(sources) > 1 and not is_iterator:
         first = first.parts[0].iter() if (first.form, first.text) == ("unary", "&") else first.into_iter()
     for source in sources[1:]:
         first = first.zip(source)

@@ -29,7 +29,7 @@ from unonnx.emit.syntax.code import (
 )
 from unonnx.emit.syntax.identifiers import identifier
 from unonnx.ir.graph import Node, Value
-from unonnx.ir.types import DType, OptionalType, TensorType, Type
+from unonnx.ir.types import DType, OptionalType, SequenceType, TensorType, Type
 from unonnx.structure.tree import Member, Stored
 from unonnx.targets.torch import dtypes
 from unonnx.targets.torch.assertions import has_sizes, require
@@ -182,14 +182,7 @@ class Python(Language):
         self, modules: Sequence[ModuleRange], lists: Sequence[tuple[Var, Expr]], count: int, body: Block
     ) -> Stmt:
         targets = [*(found.item for found in modules), *(item for item, _ in lists)]
-        sources: list[Expr] = [
-            found.modules
-            if found.is_whole
-            else _sliceable(found.modules)[
-                unless(0, found.start) : None if found.is_tail else found.start + count
-            ]
-            for found in modules
-        ]
+        sources = list(map(_items_of, modules))
         sources += [held for _, held in lists]
         if not sources:
             return stmt("for", [Var("_")], [name("range")(self.count("repeats", count))], body)
@@ -204,6 +197,12 @@ class Python(Language):
 
     def extend(self, target: Var, items: Sequence[Expr]) -> Block:
         return [stmt("do", (), [target.append(items[0]) if len(items) == 1 else target.extend(list(items))])]
+
+    def extend_with(self, target: Var, parts: Sequence[Var]) -> Block:
+        items = [unary("*", part) if isinstance(part.type, SequenceType) else part for part in parts]
+        if items == list(parts):
+            return self.extend(target, items)
+        return [stmt("do", (), [target.extend(parts[0] if len(parts) == 1 else items)])]
 
     def list_item(self, source: Var, position: int) -> Expr:
         return source[position]
@@ -224,8 +223,17 @@ class Python(Language):
     def pop(self, source: Var) -> Expr:
         return source.pop()
 
+    def pop_list(self, source: Var, count: int) -> Expr:
+        return Expr("repeated", count, [self.pop(source)]) if count > 2 else super().pop_list(source, count)
+
     def counting(self, start: int, stop: int) -> Expr:
         return name("range")(*([start] if start else []), varying("stop", stop))
+
+
+def _items_of(found: ModuleRange) -> Expr:
+    if found.is_whole:
+        return found.modules
+    return _sliceable(found.modules)[slice(*found.bounds, unless(1, found.positions.step))]
 
 
 def _sliceable(modules: Expr) -> Expr:

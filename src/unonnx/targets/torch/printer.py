@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from unonnx.emit.classes.slots import Listed, kind_of
+from unonnx.emit.functions.polish import count_reads
 from unonnx.emit.language import CacheVar
 from unonnx.emit.program import ClassDef, ConstructorArgument, Method
 from unonnx.emit.syntax.code import Block, Expr, Stmt, Var, expr
@@ -29,6 +30,7 @@ _LEVELS = [
 ]
 _PRECEDENCE = {symbol: level for level, row in enumerate(_LEVELS, 2) for symbol in row.split()}
 _INDENT = "    "
+_LONGEST_COMPREHENSION = 88  # characters between its brackets
 
 
 class PythonPrinter(Printer):
@@ -120,7 +122,26 @@ class PythonPrinter(Printer):
         return "Tensor"
 
     def _block(self, block: Block) -> list[str]:
-        return [line for statement in block for line in self._statement(statement)] or ["pass"]
+        lines: list[str] = []
+        for at, statement in enumerate(block):
+            if at and (short := self._comprehension(block[at - 1], statement)):
+                lines[-1] = short
+            else:
+                lines += self._statement(statement)
+        return lines or ["pass"]
+
+    def _comprehension(self, start: Stmt, loop: Stmt) -> str:
+        """One line for an empty list and a loop that only appends to it, if that line is short."""
+        if loop.form != "for" or start.form != "assign" or [s.form for s in loop.blocks[0]] != ["do"]:
+            return ""
+        held, call = start.targets[0], loop.blocks[0][0].values[0]
+        is_empty = [(value.form, value.parts) for value in start.values] == [("list", ())]
+        is_appended = call.form == "call" and (call.parts[0].text, call.parts[0].parts) == ("append", (held,))
+        if not is_empty or not is_appended or count_reads([loop])[held] > 1:
+            return ""
+        targets = ", ".join(self.names[target] for target in loop.targets)
+        inside = f"{self.text(call.parts[1])} for {targets} in {self.text(loop.values[0], 2)}"
+        return f"{self.names[held]} = [{inside}]" if len(inside) <= _LONGEST_COMPREHENSION else ""
 
     def _statement(self, statement: Stmt) -> list[str]:
         if statement.form == "declare":
@@ -181,6 +202,9 @@ class PythonPrinter(Printer):
     def _choice(self, tree: Expr) -> Printed:
         condition, yes, no = tree.parts
         return f"{self.text(yes, 2)} if {self.text(condition, 2)} else {self.text(no, 1)}", 1
+
+    def _repeated(self, tree: Expr) -> Printed:
+        return f"[{self.text(tree.parts[0])} for _ in range({tree.text})]", ATOM
 
     def _argument(self, tree: Expr) -> Printed:
         return tree.text if self._in_constructor else f"self.{tree.text}", ATOM

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from unonnx.ir.graph import Graph, Node, Value
-from unonnx.ir.ops.signatures import declare
+from unonnx.ir.ops.signatures import UNBIND
 from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType, TensorType
 from unonnx.passes.engine.queries import axes_of, only_from, permutation, same_layer, scalar
@@ -11,9 +11,6 @@ from unonnx.shapes.registry import rule
 from unonnx.shapes.rule_context import Context
 from unonnx.targets.torch.dtypes import lacking
 
-# Each element along the axis, without that axis.
-UNBIND = "unonnx.Unbind"
-declare(UNBIND, "x", axis=0)
 _MOST_PARTS = 8
 
 

@@ -40,6 +40,7 @@ from .model import Model, load
 __all__ = ["Model", "load"]
 '''
 _LONGEST_SUMMARY = 92  # characters, in a method
+_MOST_UNTITLED = 5  # lines of inputs and outputs
 # Found on import, since the search is not safe in threads.
 _FORMAT = [find_ruff_bin(), "format", "--isolated", "--line-length", "100", "--stdin-filename", "model.py"]
 _OPTIONAL_IMPORTS = {
@@ -147,9 +148,11 @@ def _loop_depth(graph: Graph) -> int:
 
 def _docstring(model: Model, program: Program) -> list[str]:
     inputs, outputs = describe(model, program)
-    summary = f'"""{"".join(inputs)} -> {"".join(outputs)}"""'
-    if len(inputs) == len(outputs) == 1 and len(summary) <= _LONGEST_SUMMARY:
+    summary = f'"""{"; ".join(inputs)} -> {"; ".join(outputs)}"""'
+    if inputs and len(summary) <= _LONGEST_SUMMARY:
         return [summary]
+    if inputs and len(inputs) + len(outputs) <= _MOST_UNTITLED:
+        return ['"""', *inputs, f"-> {outputs[0]}", *(f"   {entry}" for entry in outputs[1:]), '"""']
     lines = ['"""Run the model.']
     for title, entries in (("Args:", inputs), ("Returns:", outputs)):
         lines += ["", title, *(f"    {entry}" for entry in entries)] if entries else []

@@ -232,7 +232,7 @@ def where(c: Context, condition: Tensor, yes: Value, no: Value) -> Expr:
             return (~condition).to(dtype) * second
         zeros = torch.zeros_like(condition, dtype=dtype)
         if is_zero(first):
-            return c.let(zeros, "filled").masked_fill(~condition, second)
+            return c.let(zeros, "zeros").masked_fill(~condition, second)
         filled = zeros if is_zero(second) else torch.full_like(condition, second, dtype=dtype)
-        return c.let(filled, "filled").masked_fill(condition, first)
+        return c.let(filled, "zeros" if filled is zeros else "filled").masked_fill(condition, first)
     return torch.where(condition, first, second)

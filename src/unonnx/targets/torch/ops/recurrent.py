@@ -83,7 +83,7 @@ def recurrent(
     state = [] if h is None else [h if cell_state is None else (h, cell_state)]
     call = layer(x, *state) if lengths is None else ops.run_packed(layer, x, lengths, *state)
     y, *finals = c.node.outputs
-    names = [name if final.uses else "_" for name, final in zip("hc", finals, strict=False)]
+    names = [name if final.uses else "_" for name, final in zip(("hidden", "cell"), finals, strict=False)]
     if single_step:
         return [None, *c.unpack(call, names)]
     if len(names) == 1 or set(names) == {"_"}:

@@ -12,7 +12,7 @@ from unonnx.errors import UnsupportedError
 from unonnx.ir import dims
 from unonnx.ir.dims import Dim, Symbol
 from unonnx.ir.graph import Node, Value
-from unonnx.ir.ops.signatures import ROLL
+from unonnx.ir.ops.signatures import ROLL, UNBIND
 from unonnx.ir.types import DType, Shape
 from unonnx.passes.engine.queries import axes_of, made_by, only_from, permutation, static
 from unonnx.passes.engine.queries import sizes as formulas
@@ -28,7 +28,6 @@ from unonnx.targets.torch.idioms import (
     varying_integer,
 )
 from unonnx.targets.torch.padding_modes import PAD_MODES
-from unonnx.targets.torch.shorthands import UNBIND
 from unonnx.targets.torch.syntax import F, new, nn, number, ops, sizes, spell, spread, torch, unless
 
 

@@ -1,0 +1,82 @@
+"""The names that a variable wishes for, from the best to the worst.
+
+What a value is comes first. Then come `x`, the author's word for it, `y`, and words for how it was made.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from unonnx.emit import roles
+from unonnx.emit.naming.origins import TELLING, Origins, description
+from unonnx.emit.naming.uses import Uses
+from unonnx.emit.syntax.identifiers import identifier, snake_case
+from unonnx.ir.graph import Node, Value
+from unonnx.ir.paths import named_path
+from unonnx.ir.types import DType, SequenceType
+from unonnx.structure.tree import Member
+
+Hints = tuple[str, ...]
+
+
+class Namer:
+    """For the variables of one module."""
+
+    def __init__(self, layers: Mapping[Node, Member], module: Member) -> None:
+        self.uses, self.origins = Uses(module), Origins(layers, module.path)
+
+    def meaning(self, value: Value) -> str:
+        if roles.is_additive_mask(value):
+            return "mask"
+        return self.uses.meaning(value) or self.origins.meaning(value)
+
+    def local(self, value: Value) -> Hints:
+        if isinstance(value.type, SequenceType):
+            return ("items",)
+        if value.dtype == DType.BOOL:
+            return _hints([description(value), "mask", "condition"])
+        meaning = self.meaning(value)
+        if value.dtype.is_integer:
+            made = description(value)
+            is_telling = made in TELLING or made == "mask"
+            is_index = any(user.op.startswith("Gather") and at for user, at in self.uses.of(value))
+            return _hints([meaning, made * is_telling, "indices" if is_index else made, "indices"])
+        if meaning or roles.is_mask(value):
+            return (meaning or "mask",)  # a second one is `other_cos`, which says more than `y`
+        noun, output = self.origins.noun(value), self.origins.output_name(value)
+        return _hints(["x", noun, "y", description(value), output])
+
+    def parameter(self, value: Value) -> Hints:
+        if value.data is not None:
+            return (snake_case(identifier("".join(named_path(value.name)[-1:]), "weight")),)
+        if value.producer is None and (name := roles.given_name(value)):
+            return (name, "x")
+        if roles.is_mask(value) and not (value.dtype.is_float and self.uses.meaning(value) == "bias"):
+            return ("mask", "other_mask")
+        source = value
+        while source.producer is not None and source.producer.op in (*roles.SAME_ROLE, "Slice", "Split"):
+            source = source.producer.operands[0]
+        if source.producer is None and source.data is None and len(name := roles.given_name(source)) > 2:
+            return (name, "y")
+        users = [user for user, _ in self.uses.of(value)]
+        if set(map(roles.layer_name, users)) == {"key", "value"}:
+            return ("context", "other_context")
+        if value.dtype.is_float and not self.meaning(value):
+            if len(users) == 1 and _joins_skip(users[0], value):
+                return ("skip", "y")
+            sums = [user for user in users if user.op == "Add"]
+            if any(user.output.shape == value.shape for user in sums):
+                return ("residual", "y")
+            if sums and sums == users:
+                return ("bias", "y")
+        return tuple(name for name in self.local(value) if name != "x")
+
+
+def _joins_skip(node: Node, value: Value) -> bool:
+    """Whether it puts the value's channels beside those of one other feature map."""
+    is_pair = node.op == "Concat" and len(node.operands) == 2
+    return is_pair and len(value.shape or ()) > 3 and node.attribute("axis") == 1
+
+
+def _hints(names: Iterable[str]) -> Hints:
+    return tuple(dict.fromkeys(filter(None, names)))

@@ -1,0 +1,148 @@
+"""What a value is, told from how it was made."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from unonnx.emit import roles
+from unonnx.emit.naming import words
+from unonnx.emit.naming.uses import complex_parts
+from unonnx.emit.syntax.identifiers import identifier, singular, snake_case
+from unonnx.ir.graph import Node, Scope, Value
+from unonnx.ir.ops.signatures import RECURRENT
+from unonnx.ir.ops.traits import UNARY, named
+from unonnx.ir.paths import is_within, named_path
+from unonnx.ir.types import DType
+from unonnx.passes.engine.queries import made_by, splat
+from unonnx.structure.tree import Member
+
+_SURE = ("cos", "sin", "noise", "weights")  # worth more than `x`
+# Descriptions that say what a value is, and not only which operator made it.
+TELLING = named("cumulative distances edge edges grid offsets ones positions ratio step steps zeros")
+_PICKING = named("Gather GatherElements GatherND")
+_FARTHEST = 4
+
+
+class Origins:
+    """It takes names only from the layers and modules inside `scope`."""
+
+    def __init__(self, layers: Mapping[Node, Member], scope: Scope) -> None:
+        self.layers, self.scope = layers, scope
+
+    def meaning(self, value: Value) -> str:
+        if name := roles.origin(value, _SURE):
+            return name if name != "weights" or len(value.shape or ()) > 2 else "probabilities"
+        source = roles.source(value)
+        if (node := source.producer) is None:
+            return ""
+        position = node.outputs.index(source)
+        if node.op == RECURRENT:
+            return ("", "hidden", "cell")[position]
+        if node.op == "Sqrt" and complex_parts(node.operands[0]):
+            return "magnitude"
+        if node.op in roles.SPLITTING:
+            fused = (words.part_nouns(name) for name in self._path(node.operands[0], past_activations=False))
+            return next((nouns[position] for nouns in fused if len(nouns) == len(node.outputs)), "")
+        own = self._path(value, past_activations=False)[-1:]
+        return next((noun for name in own if (noun := words.result_noun(name)) in roles.HEADS), "")
+
+    def noun(self, value: Value) -> str:
+        """The author's word for it: that of the layer that made it, or of the weight that it is."""
+        if weight := _weight_behind(value):
+            path = named_path(weight.name)
+            return snake_case(identifier(path[-1], "weight")) if path and not path[-1].isdigit() else ""
+        return next(filter(None, map(words.result_noun, self._path(value))), "")
+
+    def output_name(self, value: Value) -> str:
+        path = self._path(value)
+        return words.output_of(path[0]) if path and not any(name.isdigit() for name in path[:2]) else ""
+
+    def _path(self, value: Value, *, past_activations: bool = True) -> Scope:
+        """From the scope down to the layer or the module that made the value."""
+        node = roles.source(value, scaled_too=True).producer
+        path = self._place(node)
+        if past_activations and node and node.op in UNARY:
+            inner = self._place(roles.source(node.operands[0], scaled_too=True).producer)
+            path = inner if is_within(inner, path) else path
+        return path[len(self.scope) :] if is_within(path, self.scope) else ()
+
+    def _place(self, node: Node | None) -> Scope:
+        return () if node is None else self.layers[node].path if node in self.layers else node.scope
+
+
+def description(value: Value, distance: int = 0) -> str:
+    """A word for the last step that made it. That is true, but tells less than what it is for."""
+    value = roles.source(value, scaled_too=True)
+    if (node := value.producer) is None or not node.operands or distance > _FARTHEST:
+        return roles.origin(value)
+    if value.dtype == DType.BOOL:
+        return "inside" if _tests_range(node) else "outside" if _is_outside(node) else ""
+    if node.op == "ConstantOfShape":
+        return {0: "zeros", 1: "ones"}.get(splat(value), "filled")
+    if node.op == "Sub" and _are_neighbours(*node.operands):
+        return "steps"
+    if node.op == "Concat" and _is_differenced(value):
+        return "edges"
+    if (
+        node.op == "Concat"
+        and value.dtype.is_float
+        and all(_is_coordinate(v) or description(v, distance + 3) == "grid" for v in node.operands)
+    ):
+        return "grid"
+    if node.op == "Div" and value.dtype.is_float:
+        return "ratios"
+    inner = description(node.operands[0], distance + 1)
+    if node.op == "Sub" and inner == "positions":
+        return "offsets"
+    if inner == "offsets" and node.op in ("Abs", "Neg"):
+        return "distances" if node.op == "Abs" else inner
+    if node.op in _PICKING and node.operands[1].data is None and singular(inner) != inner:
+        return singular(inner)
+    if node.op == "Gather" and node.operands[1].shape == () and made_by(node.operands[0], *_PICKING):
+        return inner
+    if node.op in ("Slice", "Pad") and inner in ("cumulative", "edges", "positions", "offsets"):
+        return inner
+    return roles.origin(value)
+
+
+def _is_coordinate(value: Value) -> bool:
+    """Whether it is a range, perhaps shifted, that is repeated along another axis."""
+    line = roles.source(value, scaled_too=True)
+    if (shift := made_by(line, "Add")) and shift.operands[1].data is not None:
+        line = roles.source(shift.operands[0], scaled_too=True)
+    return made_by(line, "Range") is not None and len(value.shape or ()) > 2
+
+
+def _tests_range(node: Node) -> bool:
+    """Whether it is `(x >= low) & (x <= high)`, or the like."""
+    if node.op != "And":
+        return False
+    above, below = (
+        {test.operands[0] for side in node.operands if (test := made_by(side, op, f"{op}OrEqual"))}
+        for op in ("Greater", "Less")
+    )
+    return bool(above & below)
+
+
+def _is_outside(node: Node) -> bool:
+    return node.op == "Not" and (inner := node.operands[0].producer) is not None and _tests_range(inner)
+
+
+def _are_neighbours(later: Value, earlier: Value) -> bool:
+    first, second = made_by(later, "Slice"), made_by(earlier, "Slice")
+    return first is not None and second is not None and first.operands[0] is second.operands[0]
+
+
+def _is_differenced(value: Value) -> bool:
+    slices = (user for user, _ in roles.some_uses(value) if user.op == "Slice")
+    subtractions = (user for cut in slices for user, _ in roles.some_uses(cut.output) if user.op == "Sub")
+    return any(_are_neighbours(*node.operands) for node in subtractions)
+
+
+def _weight_behind(value: Value) -> Value | None:
+    for _ in range(_FARTHEST):
+        value = roles.source(value)
+        if (node := made_by(value, "Pad", "Slice", "Tile")) is None:
+            break
+        value = node.operands[0]
+    return value if value.data is not None and value.is_weight else None
