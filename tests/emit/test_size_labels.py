@@ -18,3 +18,11 @@ def test_sizes_that_may_differ_get_different_words(tmp_path):
     source = Generated(net.model(net.op(None, "Concat", first, second, axis=0)), tmp_path).source
     assert "a: float32[batch, 4]" in source
     assert "b: float32[other_batch, 4]" in source
+
+
+def test_a_state_that_comes_back_with_the_batch_has_it(tmp_path):
+    net = Net()
+    x, state = net.input("x", "s0", 4), net.input("state", 2, "s1", 4)
+    rows = net.op(None, "Unsqueeze", x, net.constant([0], "int64"))
+    model = net.model(net.op(None, "Concat", rows, rows, axis=0), net.op(None, "ReduceSum", state))
+    assert "state: float32[2, batch, 4]" in Generated(model, tmp_path).source

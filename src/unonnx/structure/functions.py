@@ -196,7 +196,12 @@ class _Cutter:
 
 
 def _is_list(member: Member, names: list[str]) -> bool:
-    if not names or not all(map(is_index, names)) or max(map(int, names)) > 4 * len(names) + 8:
+    if (
+        member.is_branch
+        or not names
+        or not all(map(is_index, names))
+        or max(map(int, names)) > 4 * len(names) + 8
+    ):
         return False
     weights = [member.children[name].weight for name in names]
     return not any(weights) or (all(w and w.trainable for w in weights) and max(map(int, names)) < len(names))

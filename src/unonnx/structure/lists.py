@@ -44,6 +44,25 @@ def keep_lists_callable(model: Model, tree: Tree, probe: Probe) -> None:
             _hold_own_items(member, nodes, {})
 
 
+def close_branches(model: Model, tree: Tree) -> None:
+    """Like chains of unlike layers become modules, so that a list of one type can hold them."""
+    owners = [m for m in tree.root.branches() if _holds_items(m) and len(m.children) > 1]
+    groups = [list(m.children.values()) for m in owners if all(map(_holds_items, m.children.values()))]
+    groups = [group for group in groups if len(set(map(_kinds, group))) == 1 < len(set(_kinds(group[0])))]
+    members = [member for group in groups for member in group]
+    inside = _inside(members, tree.steps_among(model.graph.walk()), lambda node: _home(tree, node))
+    for group in groups:
+        if all(_chain(tree, member, inside[member]) for member in group):
+            for member in group:
+                member.is_branch = True
+
+
+def _kinds(member: Member) -> tuple[str, ...]:
+    return tuple(
+        child.layer.name if child.layer else "" for child in member.children.values() if not child.is_empty
+    )
+
+
 def _inside(
     members: Iterable[Member], nodes: Iterable[Node], home: Callable[[Node], Scope]
 ) -> dict[Member, list[Node]]:

@@ -6,7 +6,7 @@ from unonnx.ir.graph import Model
 from unonnx.structure.discover.scopes import discover
 from unonnx.structure.functions import cut_into_functions
 from unonnx.structure.host import find_host_values, localize_sizes
-from unonnx.structure.lists import keep_lists_callable, list_numbered_children
+from unonnx.structure.lists import close_branches, keep_lists_callable, list_numbered_children
 from unonnx.structure.moves import (
     hoist_from_calls,
     hoist_joins,
@@ -44,5 +44,7 @@ def recover(model: Model, tree: Tree, probe: Probe, *, flat: bool, calls_lists: 
     nest(model.graph)
     if calls_lists:
         keep_lists_callable(model, tree, probe)
+    else:
+        close_branches(model, tree)
     list_numbered_children(model, tree, keeps_names=calls_lists)
     cut_into_functions(model, tree)

@@ -69,6 +69,7 @@ class Member:
     weight: Stored | None = None
     is_list: bool = False
     is_sequential: bool = False
+    is_branch: bool = False  # a module, though its children are numbered
     has_long_peer: bool = False  # of a list: it, or its like in another stage, has several modules
     numbering: tuple[str, int] | None = None  # of a list whose items the author named layer1, layer2...
     is_called: bool = False  # the author called it, so it is called however little it does

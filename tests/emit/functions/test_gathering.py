@@ -1,7 +1,7 @@
 """Values that were in a list are in one again. `Generated` holds each result against ONNX Runtime."""
 
 import pytest
-from support.nets import Generated, Net, anonymous
+from support.nets import Generated, Net, anonymous, block
 from support.structures import dense, pyramid, recurrence, u_net
 
 
@@ -46,3 +46,20 @@ def test_a_pyramid_is_passed_as_one_list(tmp_path):
     source = Generated(net.model(pyramid(net, net.input("x", "batch", 3, 8, 8))), tmp_path).source
     assert "self.head(self.body(x))" in source
     assert "-> list[Tensor]:" in source
+
+
+@pytest.mark.parametrize("is_nested", [True, False])
+def test_skips_that_pass_between_modules_are_one_stack(is_nested, tmp_path):
+    net = Net()
+    skips = [x := net.linear("/stem", "stem", net.input("x", "batch", 4))]
+    for stage in range(3):
+        for index in range(3 if stage < 2 else 2):
+            key = f"downs.{stage}.blocks.{index}"
+            skips.append(x := block(net, x, f"/downs.{stage}/blocks.{index}", key))
+    x = net.op("", "Cos", x)
+    for stage in range(3):
+        for index in range(3):
+            skip = skips.pop(-1 if is_nested else 0)
+            x = net.op(f"/ups.{stage}", "Mul", x, skip)
+            x = block(net, x, f"/ups.{stage}/blocks.{index}", f"ups.{stage}.blocks.{index}")
+    assert ("skips.pop()" in Generated(net.model(x), tmp_path).source) == is_nested

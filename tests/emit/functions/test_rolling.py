@@ -137,3 +137,73 @@ def test_nameless_weights_that_go_with_a_list_join_its_loop(tmp_path):
     generated = Generated(net.model(net.op("", "Cos", x)), tmp_path)
     assert {f"snake.alpha_scale.{index}" for index in range(3)} < generated.keys
     assert "zip(self.alpha, self.alpha_scale, self.mix, strict=True)" in generated.source
+
+
+@pytest.mark.parametrize(
+    ("order", "modules"), [([3, 2, 1, 0], "self.layers[::-1]"), ([7, 5, 3, 0], "self.layers[:2:-2]")]
+)
+def test_a_list_is_run_backwards(order, modules, tmp_path):
+    net = Net()
+    loops = loops_of(net, masked_layers(net, order)[-1:], tmp_path)
+    assert loops == [[f"for layer in {modules}:", "x = layer(x, mask)"]]
+
+
+def test_two_kinds_in_turn_are_two_slices(tmp_path):
+    net = Net()
+    x, mask = net.input("x", "batch", 4), net.input("mask", "batch", 4)
+    for index in range(0, 6, 2):
+        x = net.op("", "Mul", net.linear(f"/layers.{index}", f"layers.{index}", x), mask)
+        x = block(net, x, f"/layers.{index + 1}", f"layers.{index + 1}")
+    ((header, *_),) = loops_of(net, [x], tmp_path)
+    assert "zip(self.layers[::2], self.layers[1::2], strict=True)" in header
+
+
+def test_several_items_for_each_stage_are_indexed(tmp_path):
+    net = Net()
+    x = net.input("x", "batch", 4)
+    for stage in range(3):
+        x = net.linear(f"/ups.{stage}", f"ups.{stage}", x)
+        a, b, c = (block(net, x, f"/blocks.{i}", f"blocks.{i}") for i in range(3 * stage, 3 * stage + 3))
+        x = net.op("", "Mul", net.op("", "Add", a, b), c)
+    ((header, *body),) = loops_of(net, [x], tmp_path)
+    assert header == "for i, up in enumerate(self.ups):"
+    assert "self.blocks[3 * i + 2](x)" in "".join(body)
+
+
+def joined_rounds(net, gains, last="Sin"):
+    """Like chains whose steps are interleaved, and which end in one concatenation."""
+    items = [net.input(name, "batch", 4) for name in "abc"]
+    items = [net.op("", "Mul", x, net.constant(gain)) for x, gain in zip(items, gains, strict=True)]
+    items = [net.op("", op, x) for x, op in zip(items, ["Sin", "Sin", last], strict=True)]
+    return items, net.op("", "Concat", *items, axis=1)
+
+
+def test_like_items_of_a_list_are_made_in_a_loop_over_their_numbers(tmp_path):
+    net = Net()
+    source = Generated(net.model(joined_rounds(net, [3.0, 5.0, 7.5])[1]), tmp_path).source
+    assert "[3.0, 5.0, 7.5]" in source
+    assert source.count(".sin()") == 1
+
+
+def test_unlike_items_of_a_list_stay_apart(tmp_path):
+    net = Net()
+    source = Generated(net.model(joined_rounds(net, [3.0, 5.0, 7.5], "Cos")[1]), tmp_path).source
+    assert source.count(".sin()") == 2
+
+
+def test_an_item_that_is_read_before_its_list_is_made_in_time(tmp_path):
+    net = Net()
+    items, _ = joined_rounds(net, [3.0, 5.0, 7.5])
+    early = net.op("", "Exp", items[0])
+    Generated(net.model(early, net.op("", "Concat", *items, axis=1), items[2]), tmp_path)
+
+
+def test_a_step_that_is_read_after_the_next_value_keeps_its_own_variable(tmp_path):
+    net = Net()
+    x, total = net.input("x", "batch", 4), net.input("total", "batch", 4)
+    for index in range(4):
+        y = block(net, x, f"/first.{index}", f"first.{index}")
+        x = net.op("", "Mul", block(net, y, f"/second.{index}", f"second.{index}"), y)
+        total = net.op("", "Add", total, net.op("", "Sub", y, x))
+    ((_, first, *_),) = loops_of(net, [x, total], tmp_path)
+    assert not first.startswith("x = ")

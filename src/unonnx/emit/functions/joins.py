@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Container, Hashable, Iterator
 from itertools import groupby
 
 from unonnx.emit.functions.gathering import definitions, list_literals
@@ -56,7 +56,23 @@ class _Survey:
                 is_private = all(inside[target] == self.reads[target] for target in maker.targets)
                 if is_private and maker not in found and maker not in pending and can_move(maker):
                     pending.append(maker)
-        return list(found)[::-1] if len(next(iter(found)).targets) == 1 else []
+        if len(next(iter(found)).targets) > 1:
+            return []
+        found |= dict.fromkeys(self._own_sizes(inside, found))
+        made = {target for statement in found for target in statement.targets}
+        ordered = list(reversed(found))
+        return sorted(ordered, key=lambda s: not (_reads_sizes(s) and made.isdisjoint(s.reads())))
+
+    def _own_sizes(self, inside: Counter[Var], found: Container[Stmt]) -> Iterator[Stmt]:
+        """Where one statement reads sizes for the round and for others, the round reads its own anew."""
+        own = {v for v in inside if v in self.defined and inside[v] == self.reads[v]}
+        for maker in dict.fromkeys(self.block[self.defined[v]] for v in inside if v in own):
+            if maker not in found and _reads_sizes(maker) and can_move(maker):
+                yield Stmt(maker.form, [t if t in own else Var("_") for t in maker.targets], maker.values)
+
+
+def _reads_sizes(statement: Stmt) -> bool:
+    return statement.form == "unpack" and any(target.kind == "host" for target in statement.targets)
 
 
 def _roll(c: Writer, survey: _Survey, join: Stmt, items: list[Var]) -> bool:
@@ -77,6 +93,9 @@ def _roll(c: Writer, survey: _Survey, join: Stmt, items: list[Var]) -> bool:
     run = Run.find(lines, 0, len(rounds[0]), _FEWEST_ITEMS)
     if run is None or run.length < len(lines):
         return False
+    given = {hole for hole, (link, _) in zip(run.holes[0], run.links, strict=True) if link == "each"}
+    if sum(not isinstance(hole, Number) for hole in given) > 1 and saved < 3 * _FEWEST_SAVED:
+        return False  # making the lists would take as long
     loop = RolledLoop(c, run, survey.reads)
     loop.is_wanted = True
     if (written := loop.write()) is None:

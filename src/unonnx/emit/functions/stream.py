@@ -26,7 +26,8 @@ def main_stream(method: Method) -> set[Var]:
         step = max(ways, key=lambda way: way.length, default=_Step((False, 0), None, None))
         # A statement without a target adds to a list.
         for target in statement.reads()[:1] if statement.form == "do" else statement.targets:
-            latest[target] = _Step(step.length, target, step)
+            if target not in latest or latest[target].length <= step.length:  # of two branches, the longer
+                latest[target] = _Step(step.length, target, step)
     if main is not None and isinstance(main.type, SequenceType):  # no item outranks another
         return {variable for variable, last in latest.items() if last.length[0]}
     stream: set[Var] = set()

@@ -1,0 +1,99 @@
+"""A variable is called what it is, where the graph or the author's names tell."""
+
+import ast
+
+import pytest
+from onnx import helper
+from support.nets import Generated, Net
+
+from unonnx.emit.naming.words import item_name, part_nouns, result_noun
+
+
+def lines_of(net, outputs, folder, class_name="Model"):
+    return list(map(ast.unparse, Generated(net.model(*outputs), folder).method(class_name)))
+
+
+def halves(net, x):
+    net.nodes.append(helper.make_node("Split", [x], parts := ["left", "right"], axis=1, num_outputs=2))
+    return parts
+
+
+def targets(lines):
+    return [line.partition(" = ")[0] for line in lines if " = " in line]
+
+
+@pytest.mark.parametrize("is_swapped", [False, True])
+def test_the_halves_of_a_modulation_are_a_scale_and_a_shift(is_swapped, tmp_path):
+    net = Net()
+    x, style = net.input("x", "batch", 4), net.input("style", "batch", 4)
+    scale, shift = halves(net, net.linear("/fc", "fc", style, 4, 8))[:: -1 if is_swapped else 1]
+    scaled = net.op("", "Mul", net.op("", "Add", scale, net.constant(1)), x)
+    names = targets(lines_of(net, [net.op("", "Add", scaled, shift)], tmp_path))
+    assert names == ["shift, scale" if is_swapped else "scale, shift"]
+
+
+def test_the_half_that_is_squashed_is_the_gate(tmp_path):
+    net = Net()
+    value, gate = halves(net, net.linear("/fc", "fc", net.input("x", "batch", 4), 4, 8))
+    result = net.op("", "Mul", net.op("", "Tanh", value), net.op("", "Sigmoid", gate))
+    assert targets(lines_of(net, [result], tmp_path)) == ["x, gate"]
+
+
+def test_attention_that_is_not_fused_has_its_usual_names(tmp_path):
+    net = Net()
+    x = net.input("x", "batch", 3, 4)
+    query, key = (net.op("", op, x) for op in ("Tanh", "Erf"))
+    scores = net.op("", "MatMul", query, net.op("", "Transpose", key, perm=[0, 2, 1]))
+    weights = net.op("", "Softmax", scores, axis=-1)
+    spread = net.op("", "Sub", query, net.op("", "Exp", key))
+    outputs = [net.op("", "MatMul", weights, x), net.op("", "Exp", weights), spread]
+    assert {"query", "key", "scores", "weights"} <= set(targets(lines_of(net, outputs, tmp_path)))
+
+
+@pytest.mark.parametrize(("sources", "name"), [(["pitch"] * 2, "pitch"), (["pitch", "energy"], "y")])
+def test_a_parameter_takes_the_name_that_all_callers_have_for_it(sources, name, tmp_path):
+    net = Net()
+    x, side = net.op("", "Sin", net.input("x", "batch", 4)), net.input("side", "batch", 4)
+    given = {noun: net.linear(f"/{noun}_proj", f"{noun}_proj", side) for noun in dict.fromkeys(sources)}
+    for key, noun in zip(["first", "second"], sources, strict=True):
+        x = net.op(f"/{key}", "Mul", net.linear(f"/{key}/fc", f"{key}.fc", x), given[noun])
+    source = Generated(net.model(x, *given.values()), tmp_path).source
+    assert f"def forward(self, x: Tensor, {name}: Tensor)" in source
+
+
+def test_only_the_main_stream_is_x(tmp_path):
+    net = Net()
+    x, side = net.input("input", "batch", 4), net.input("side", "batch", 4)
+    side = net.op("", "Exp", side)
+    x = net.op("", "Tanh", net.linear("/fc", "fc", x))
+    result = net.op("", "Mul", net.op("", "Sub", x, side), net.op("", "Add", x, side))
+    assert {line[:12] for line in lines_of(net, [result], tmp_path)} >= {"y = side.exp", "x = torch.ta"}
+
+
+@pytest.mark.parametrize(
+    ("layer", "noun"),
+    [
+        ("conv_q", "query"), ("to_v", "value"), ("F0_conv", "f0"), ("gate_proj", "gate"),
+        ("time_embedding", "time_emb"), ("conv1", ""), ("c_proj", ""), ("conv2_kxk", ""), ("down_proj", ""),
+        ("_1", ""),
+    ],
+)  # fmt: skip
+def test_a_layer_may_name_its_result(layer, noun):
+    assert result_noun(layer) == noun
+
+
+def test_a_fused_layer_may_name_its_parts():
+    assert part_nouns("Wqkv") == part_nouns("query_key_value") == ["query", "key", "value"]
+    assert part_nouns("gate_up_proj") == ["gate", "up"]
+    assert part_nouns("pos_emb") == []
+
+
+@pytest.mark.parametrize(
+    ("modules", "item"),
+    [
+        ("norm_layers_1", "norm_layer_1"), ("convs1", "conv1"), ("branches", "branch"), ("layer", "layer"),
+        ("decode", "block"), ("h", "block"), ("stage2", "block"),
+    ],
+)  # fmt: skip
+def test_a_loop_variable_is_singular(modules, item):
+    assert item_name(modules, is_alone=True) == item
