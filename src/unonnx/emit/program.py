@@ -39,6 +39,8 @@ class Field:
     run(text: the name of the index, if the item reads it; count, item)
     when(condition, item)
     table(text: the names of the columns; item, rows...)
+
+    Unless the language is static, a table's item may be a table, and `rows(list)` may stand for its rows.
     """
 
     name: str  # empty for a list from which the class derives

@@ -28,3 +28,23 @@ def test_instances_are_named_for_the_word_that_they_share(tmp_path):
 def test_what_the_author_told_apart_stays_apart(tmp_path):
     blocks = {"mixer": {"residual": True}, "reducer": {}}
     assert Generated(convnet(blocks)[1], tmp_path).classes == ["Mixer", "Reducer", "Model"]
+
+
+def test_a_class_that_only_holds_its_namesake_is_a_wrapper(tmp_path):
+    net = Net()
+    x = block(net, "decoder.decoder", net.input("x", "batch", 2, 4, 4), 2, 2)
+    x = conv(net, "head", net.op("/decoder", "Sin", x), 2, 2)
+    assert Generated(net.model(x), tmp_path).classes == ["Decoder", "DecoderWrapper", "Model"]
+
+
+def test_a_gate_does_not_share_a_class_with_two_plain_layers(tmp_path):
+    net = Net()
+    x = net.input("x", "batch", 2, 4, 4)
+    for index in range(4):
+        key, scope, is_gate = f"blocks.{index}", f"/blocks.{index}", index % 2
+        y = conv(net, f"{key}.conv1", net.op(scope, "GlobalAveragePool", x) if is_gate else x, 2, 2)
+        y = conv(net, f"{key}.conv2", net.op(scope, "Relu", y), 2, 2)
+        x = net.op(scope, "Mul", x, net.op(scope, "Sigmoid", y)) if is_gate else y
+    generated = Generated(net.model(x), tmp_path)
+    assert "SqueezeExcite" in generated.classes
+    assert len(generated.classes) == 3

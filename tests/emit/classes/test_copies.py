@@ -65,10 +65,10 @@ def test_a_copy_whose_width_is_fixed_leaves_the_main_width_free(tmp_path, writte
         y = net.op(f"/{key}", "Tanh", net.linear(f"/{key}/up", f"{key}.up", x, 16, 32))
         return net.op(f"/{key}", "Add", x, net.linear(f"/{key}/down", f"{key}.down", y, 32, 16))
 
-    x = net.op(None, "Sin", net.linear("/stem", "stem", net.input("x", "batch", 4), 4, 16))
+    x = net.op(None, "Sin", net.linear("/stem", "stem", net.input("x", "batch", 16), 16, 16))
     for index in range(6):
         x = residual(x, f"layers.{index}")
-    side = net.op(None, "Sin", net.input("side", "batch", 16))
+    side = net.op(None, "Sin", "x")
     for index in range(2):
         side = residual(side, f"adapters.{index}")
     generated = Generated(net.model(net.linear("/head", "head", x, 16, 3), side), tmp_path)

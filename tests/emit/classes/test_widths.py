@@ -41,3 +41,15 @@ def test_a_width_that_the_input_fixes_is_no_argument(tmp_path):
         x = block(net, x, f"/layers.{index}", f"layers.{index}", hidden=16)
     module = Generated(net.model(x), tmp_path).module
     assert 4 not in defaults_of(module).values()
+
+
+def test_a_sequence_as_long_as_it_is_wide_does_not_fix_the_width(tmp_path):
+    net = Net()
+    x = net.op("/stem", "MatMul", net.input("x", "batch", 8, 2), net.weight("stem.weight", 2, 8))
+    for index in range(4):
+        y = net.op(f"/norms.{index}", "LayerNormalization", x, net.weight(f"norms.{index}.weight", 8))
+        x = net.op(
+            None, "Add", x, net.op(f"/fcs.{index}", "MatMul", y, net.weight(f"fcs.{index}.weight", 8, 8))
+        )
+    module = Generated(net.model(x), tmp_path).module
+    assert type(module)(dim=5)(torch.ones(2, 8, 2)).shape == (2, 8, 5)

@@ -26,6 +26,7 @@ _SMALL_KINDS: dict[tuple[str, ...], str] = {
     ("Mul", "Add"): "Affine",
 }
 _UNSPOKEN = VIEWS | {"Pad", "Dropout", "Cast"}
+_COUNTS = ("Two", "Three", "Four", "Five")
 _LONGEST_CHAIN = 4
 _LARGEST_WITH_TRAITS = 250  # nodes; a larger module does a little of everything
 
@@ -57,10 +58,26 @@ class Anatomy:
 
     @property
     def is_residual(self) -> bool:
-        adds = (node for node in self.nodes if node.op == "Add" and node.output.dtype.is_float)
-        return any(
-            all(v.data is None and v.shape == node.output.shape for v in node.operands) for node in adds
+        return any(map(_adds_residual, self.nodes))
+
+    @property
+    def joins(self) -> bool:
+        """Whether it concatenates, and not just inside the layers of a residual branch."""
+        own = [step for step in self.module.functions[0].steps if isinstance(step, Node)]
+        return self.ops["Concat"] > 0 and (
+            any(n.op == "Concat" for n in own) or not any(map(_adds_residual, own))
         )
+
+    @property
+    def scales(self) -> int:
+        """The number of sizes of feature map that it both takes and returns."""
+        sides = [
+            side for function in self.module.functions[:1] for side in (function.inputs, function.outputs)
+        ]
+        sizes = [
+            {value.shape[2:] for value in side if value.shape and len(value.shape) == 4} for side in sides
+        ]
+        return len(sizes[0] & sizes[1]) if sizes else 0
 
     @property
     def holds_blocks(self) -> bool:
@@ -84,7 +101,7 @@ class Anatomy:
         layers = self.ops["Conv"] + self.ops[LINEAR]
         pools = self.ops["ReduceMean"] + self.ops["GlobalAveragePool"]
         gates = self.ops["Sigmoid"] + self.ops["HardSigmoid"] + self.ops["Clip"]
-        if layers == 2 and pools == 1 and gates and self.nodes[-1].op == "Mul":
+        if layers in (1, 2) and pools == 1 and gates and self.nodes[-1].op == "Mul":
             return "SqueezeExcite"
         if self.ops["Softmax"] + self.ops[ATTENTION] + self.ops["Attention"] == 1 and self.attends:
             return "TransformerBlock" if self.norms > 1 and self.is_residual else "Attention"
@@ -92,6 +109,8 @@ class Anatomy:
             return self._dense_kind()
         if self.attends and self.is_residual and list(map(_letter, self.convolutions)) == ["p", "p"]:
             return "SpatialTransformer"
+        if self.scales > 1:
+            return "FusionBlock"
         if self.attends or len(self.convolutions) > 12:
             return ""
         return self._convolutional_kind()
@@ -107,15 +126,15 @@ class Anatomy:
 
     def _convolutional_kind(self) -> str:
         pattern = "".join(map(_letter, self.convolutions))
-        if self.ops["Concat"]:
+        if pattern in ("pdp", "pdpp") and not self.ops["LayerNormalization"] and not self.ops["Transpose"]:
+            return "InvertedResidual"
+        if self.joins:
             last = [node.op for node in self.nodes[-3:]]
             if "Transpose" in last and "Reshape" in last:
                 return "ShuffleBlock"
             if self.ops["MaxPool"] > 2:
                 return "PyramidPooling"
             return "SplitBlock" if self.ops["Split"] else "ConcatBlock"
-        if pattern in ("pdp", "pdpp") and not self.ops["LayerNormalization"]:
-            return "InvertedResidual"
         if pattern == "dp":
             return "SeparableConv"
         if not self.is_residual or len(pattern) < 2:
@@ -130,12 +149,14 @@ class Anatomy:
         function = next(iter(self.module.functions), None)
         sequences = [v for v in function.inputs if len(v.shape or ()) == 3] if function else []
         found = {
+            **{f"{word}Scale": self.scales == count for count, word in enumerate(_COUNTS, 2)},
             "Cross": self.attends and sum(v.dtype.is_float for v in sequences) > 1,
             "Attention": self.attends,
             "Upsampling": self.ops["Resize"] + self.ops["ConvTranspose"] > 0,
             "Strided": any(max(stride or (1,)) > 1 for stride in strides),
             "Gated": self.ops["Split"] == self.ops["Mul"] == 1,
             "Residual": self.is_residual,
+            "Affine": bool(self.module.parameter_count and self.ops["Mul"]) and not _layer_count(self.module),
         }
         return [word for word, is_present in found.items() if is_present]
 
@@ -156,6 +177,11 @@ def chain_name(instances: Sequence[Anatomy]) -> str:
 def _nodes(function: Function) -> Iterator[Node]:
     for step in function.steps:
         yield from _nodes(step) if isinstance(step, Function) else (step,)
+
+
+def _adds_residual(node: Node) -> bool:
+    is_sum = node.op == "Add" and node.output.dtype.is_float
+    return is_sum and all(v.data is None and v.shape == node.output.shape for v in node.operands)
 
 
 def _layer_count(module: Member) -> int:

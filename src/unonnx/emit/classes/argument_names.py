@@ -98,7 +98,7 @@ def _wishes(column: Column, columns: list[Column], ports: Ports) -> Iterator[str
     if sum(slot.owner == slots[0].owner for other in columns for slot in other.slots[:1]) > 2:
         owned = [f"inner_{noun}"]  # a field that takes most of the arguments says nothing of this one
     if not ports.sizes and not (is_passed_on and slots[0].owner != slots[-1].owner):
-        yield slots[0].name
+        yield noun if is_passed_on and sum(other.kind == "width" for other in columns) == 1 else slots[0].name
     if not column.is_full or (len(set(owned)) == 1 and _has_busier_rival(column, columns, ports)):
         yield from owned[:1]
     yield f"hidden_{noun}"

@@ -136,11 +136,10 @@ class _Constructor:
         in_fields = slots_in(field.value for field in made.fields)
         in_methods: list[Slot] = []
         code: dict[Slot, Expr] = {}
-        widths = [slot for slot in in_fields if slot.kind == "width"]
         for position, method in enumerate(made.methods):
             slots = slots_in(value for statement in statements(method.body) for value in statement.values)
             sizes = {axis: slot for axis, slot in self.sizes.items() if axis[0] == position}
-            code |= TensorSizes(self.language, method, sizes, widths, self.modules, count).read(slots)
+            code |= TensorSizes(self.language, method, sizes, in_fields, self.modules, count).read(slots)
             in_methods += [slot for slot in slots if slot not in code]
 
         derivation = Derivation(
@@ -224,11 +223,13 @@ class _Constructor:
         term, kept = derivation.term(slot), self.made.kept
         if term is None or (slot.is_constant and slot.kind != "width"):
             return slot.literal()
-        if slot.name != "size" and (isinstance(term, Operation) or slot.kind == "flag"):
+        is_rest = isinstance(term, Operation) and term.symbol == "-"
+        wish = "remainder" if is_rest and slot.name == "size" else slot.name
+        if wish != "size" and (isinstance(term, Operation) or slot.kind == "flag"):
             value = derivation.code(slot)
             same = (name for name, (held, _) in kept.items() if fingerprint(held) == fingerprint(value))
             if (name := next(same, None)) is None:
-                name = term.name if isinstance(term, Column) else self.names.unique(slot.name)
+                name = term.name if isinstance(term, Column) else self.names.unique(wish)
                 kept[name] = (value, slot.annotation)
             return Expr("argument", name)
         for base in columns_in(term):

@@ -17,7 +17,8 @@ from unonnx.structure.host import DIM
 
 TensorAxis = tuple[Value, int]
 
-_ALIGNED = traits.UNARY | traits.BROADCASTING | traits.FEATURE_NORMS | {"Dropout", "Identity", "PRelu"}
+_OTHER_ALIGNED = traits.named("Dropout Identity PRelu RandomNormalLike RandomUniformLike")
+_ALIGNED = traits.UNARY | traits.BROADCASTING | traits.FEATURE_NORMS | _OTHER_ALIGNED
 _SAME_RANK = traits.POOLS | traits.named(
     "CumSum Expand GlobalAveragePool GlobalMaxPool LogSoftmax Pad Resize Slice Softmax Tile Trilu"
 )
@@ -51,6 +52,8 @@ class Axes:
             queries += node.operands[:1] if node.op == ATTENTION and len(node.output.shape or ()) == 4 else ()
         self._roles = {self.find((q, 3)): "head_dim" for q in queries if len(q.shape or ()) == 4}
         self._roles |= {self.find((q, 1)): "num_heads" for q in queries if len(q.shape or ()) == 4}
+        products = (node for node in graph.nodes if node.op == "MatMul")
+        self._roles |= {self.find((node.output, 1)): "num_heads" for node in products if _is_by_heads(node)}
         self._roles = {
             root: role for root, role in self._roles.items() if root is not None and is_fixed(root)
         }
@@ -88,14 +91,17 @@ class Axes:
 
     def settle(self, joined: list[list[TensorAxis]], pinned: list[TensorAxis]) -> None:
         """Where a reshape splits or merges axes, one on each side grows: the heads, or else the largest."""
-        for sides in self._regrouped:
-            fixed = [list(filter(is_fixed, side)) for side in sides]
+        regrouped = [(sides, [list(filter(is_fixed, side)) for side in sides]) for sides in self._regrouped]
+        self.pin(axis for _, fixed in regrouped if not all(fixed) for side in fixed for axis in side)
+        stuck = set(map(self.find, (*self._pinned, *pinned))) if regrouped else set()
+
+        def fitness(axis: TensorAxis) -> tuple[bool, Dim]:
+            return self.role(axis) == self._growing and self.find(axis) not in stuck, size_of(axis)
+
+        for sides, fixed in regrouped:
             if not all(fixed):
-                self.pin(fixed[0] + fixed[1])
                 continue
-            pair = [
-                max(side[::-1], key=lambda a: (self.role(a) == self._growing, size_of(a))) for side in fixed
-            ]
+            pair = [max(side[::-1], key=fitness) for side in fixed]
             if min(map(len, sides)) > 1:
                 pair = [fixed[0][-1], fixed[1][-1]] if size_of(fixed[0][-1]) == size_of(fixed[1][-1]) else []
             joined.append(pair)
@@ -209,6 +215,12 @@ class Axes:
                 self._align(left, right)
             else:
                 self._regrouped.append((left, right))
+
+
+def _is_by_heads(product: Node) -> bool:
+    """Whether it is a step of an attention that is spelled out."""
+    shapes = [value.shape or () for value in product.operands if value.data is None]
+    return [len(shape) for shape in shapes] == [4, 4] and shapes[0][1] == shapes[1][1]
 
 
 def _reduced(node: Node) -> object:

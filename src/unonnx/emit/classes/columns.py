@@ -6,7 +6,7 @@ A formula is only ever taken after it has been computed for every instance that 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -20,7 +20,8 @@ _LARGEST_FACTOR = 16
 _LARGEST_TERM = 8  # of a fraction such as 3 / 2
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv,
-    "==": operator.eq, "!=": operator.ne, ">": operator.gt, "and": operator.and_, "or": operator.or_,
+    "==": operator.eq, "!=": operator.ne, ">": operator.gt, "<=": operator.le,
+    "and": operator.and_, "or": operator.or_,
 }  # fmt: skip
 _ARITHMETIC = ("+", "-", "*", "//")
 
@@ -78,6 +79,12 @@ def columns_in(term: Term) -> Iterator[Column]:
     elif isinstance(term, Operation):
         yield from columns_in(term.left)
         yield from columns_in(term.right)
+
+
+def replaced(term: Term, changes: Mapping[Term, Term]) -> Term:
+    if term in changes or not isinstance(term, Operation):
+        return changes.get(term, term)
+    return Operation(term.symbol, replaced(term.left, changes), replaced(term.right, changes))
 
 
 def in_proportion(column: Column, term: Term, *, largest: int = _LARGEST_FACTOR) -> Term | None:

@@ -51,7 +51,7 @@ class Modules:
 
     def _write(self, module: Member) -> None:
         self.written[module] = written = write_module(self.shared, module)
-        self.sizes.trace(module, written.weights)
+        self.sizes.trace(written)
 
     def _copy(self, original: Member, module: Member, own: Counterparts) -> None:
         if self._is_checked:

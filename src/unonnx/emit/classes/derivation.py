@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from fractions import Fraction
 from itertools import combinations, combinations_with_replacement, permutations
 from typing import Any
 
 from unonnx.emit.classes.argument_names import Ports, name_arguments
-from unonnx.emit.classes.columns import Column, Operation, Term, code_of, columns_in, in_proportion
+from unonnx.emit.classes.columns import Column, Operation, Term, code_of, columns_in, in_proportion, replaced
 from unonnx.emit.classes.slots import Slot, exact
 from unonnx.emit.language import Language
 from unonnx.emit.syntax.code import Expr
@@ -18,6 +19,9 @@ _WINDOW_ORDER = ("kernel_size", "stride", "dilation")
 _MOST_SEARCHED = 12  # arguments; a class with more is given up anyway
 _FEWEST_WITNESSES = 6  # instances, before a condition that no rule expects is told from chance
 _ANY_FACTOR = 1024
+_MOST_PARTS = 8  # of one width, in a concatenation
+_MOST_RATIOS = 3
+_LARGEST_RATIO = 16
 
 
 class Derivation:
@@ -72,6 +76,9 @@ class Derivation:
                 term.slots += column.slots
             if term is not None:
                 self.terms[column] = term
+        if len(self.bases) <= _MOST_SEARCHED:
+            for column in [base for base in self.bases if self._is_inner_width(base)]:
+                self._rewrite(column)
         found = [base for base in self.bases if base not in self.given]
         name_arguments(found, self.ports, self.language, taken | {column.name for column in self.given})
         places = {c: (_KINDS.index("count" if c.name == "groups" else c.kind), c.order) for c in found}
@@ -86,6 +93,55 @@ class Derivation:
         if (term := self.term(slot)) is None:
             return slot.literal()
         return code_of(self.language, term, slot.annotation, lambda base: Expr("argument", base.name))
+
+    def _is_inner_width(self, column: Column) -> bool:
+        is_stored = all(slot.method is None for slot in column.slots)
+        is_own = not self.ports.role(column) and column.key not in self.ports.main_widths
+        return column.kind == "width" and column.is_size and column.is_full and is_stored and is_own
+
+    def _rewrite(self, column: Column) -> None:
+        """Once all arguments are known: as the width of a concatenation, or else by a ratio."""
+        changes: dict[Term, Term] = {}
+        if (term := next((t for t in self._joined(column) if t and column.is_given_by(t)), None)) is not None:
+            self.bases.remove(column)
+            changes[column] = term
+        elif found := self._ratio(column):
+            ratio, base = found
+            self.bases[self.bases.index(column)] = ratio
+            changes[column] = Operation("*", ratio, base)
+            changes[Operation("!=", base, column)] = Operation("!=", ratio, 1)
+        self.terms = {own: replaced(old, changes) for own, old in self.terms.items()}
+
+    def _joined(self, column: Column) -> Iterator[Term | None]:
+        others = [base for base in self.bases if base is not column and base.is_size and base.is_full]
+        widths = [base for base in others if base.kind == "width"]
+        for whole, part in permutations(widths, 2):
+            if _proportions(column, whole, part) > 2:
+                yield from (Operation("+", whole, Operation("*", n, part)) for n in range(2, _MOST_PARTS + 1))
+        for count in (base for base in others if base.is_named("depth")):
+            for part in widths:
+                sums = (Operation("*", Operation("+", count, more), part) for more in (1, 2))
+                yield from (in_proportion(column, term, largest=2) for term in sums if len(self.keys) > 2)
+
+    def _ratio(self, column: Column) -> tuple[Column, Column] | None:
+        """A whole multiple of the input's width, if most instances have the same one."""
+        base = next((b for b in self.bases if self.ports.role(b) in ("in", "inout") and b.is_full), None)
+        if base is None or not base.is_size or not all(base.values):
+            return None
+        ratios = [Fraction(value, width) for value, width in zip(column.values, base.values, strict=True)]
+        own = ratios[:: self.scenarios]
+        is_whole = all(ratio.denominator == 1 and 0 < ratio <= _LARGEST_RATIO for ratio in ratios)
+        if not is_whole or ratios != [ratio for ratio in own for _ in range(self.scenarios)]:
+            return None
+        counts = Counter(map(int, own))
+        ((usual, uses),) = counts.most_common(1)
+        widths = set(column.values[:: self.scenarios])
+        if 2 * uses <= len(own) or len(counts) > min(_MOST_RATIOS, len(widths) // 2):
+            return None
+        cells = {key: (int(ratio),) * self.scenarios for key, ratio in zip(self.keys, own, strict=True)}
+        name = "expand_ratio" if column.is_named("channels") else "mlp_ratio"
+        slot = Slot(name, cells, usual, column.annotation)
+        return Column(slot, self.keys, self.scenarios), base
 
     def _priority(self, column: Column) -> tuple[Any, ...]:
         """Those that others are best written in come first."""
@@ -125,6 +181,11 @@ class Derivation:
         if not column.is_size:
             return
         yield from (Operation("+", a, b) for a, b in combinations(bases, 2))
+        # It is computed for every instance, so its type must hold a number below 0.
+        if column.kind == "size" and column.annotation == self.language.size_annotation:
+            yield from (
+                Operation("-", a, b) for a, b in permutations(bases, 2) if _proportions(column, a, b) > 2
+            )
         yield from (Operation("*", a, b) for a, b in combinations_with_replacement(bases, 2))
         yield from (Operation("//", a, b) for a, b in permutations(bases, 2) if b.is_named("num_heads"))
 
@@ -165,6 +226,8 @@ class Derivation:
             widths = Operation(compare, sides[0], sides[1])
             yield from (Operation(join, test, widths) for test in tests)
             yield widths
+            if is_residual and len(self.keys) >= _FEWEST_WITNESSES:  # it may add to the first channels only
+                yield from (Operation(join, test, Operation("<=", sides[0], sides[1])) for test in tests)
         if is_residual or column.is_named("use_pad") or not used.isdisjoint(strides):
             yield from tests
         if sides[0] is not None and sides[0] in used and len(self.keys) >= _FEWEST_WITNESSES:
@@ -196,6 +259,13 @@ def _may_follow(slot: Slot) -> bool:
     """Whether a value that only some instances have, and all alike, may still be an argument's."""
     is_default = exact(slot.default) == exact(next(iter(slot.values.values())))
     return slot.kind in ("width", "window", "size") and not is_default
+
+
+def _proportions(column: Column, a: Column, b: Column) -> int:
+    """How many the two have where the column is reached. Any column is a sum of two in two proportions."""
+    if not (a.is_size and b.is_size and a.is_full and b.is_full):
+        return 0
+    return len({Fraction(a.values[row], b.values[row] or 1) for row in column.rows})
 
 
 def _are_kin(a: Column, b: Column) -> bool:

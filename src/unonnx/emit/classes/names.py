@@ -44,8 +44,9 @@ def name_classes(shared: SharedState, variants: dict[ClassDef, list[Member]]) ->
     namespace = Namespace(shared.language.reserved | {"Self"})
     classes[-1].name = namespace.unique("Model")
     rivals: dict[str, list[_Class]] = defaultdict(list)
+    authors = set(shared.model.class_names.values())
     for definition in classes[:-1]:
-        described = _Class(shared, definition, variants[definition])
+        described = _Class(shared, definition, variants[definition], authors)
         rivals[described.name].append(described)
     # No class takes, as its second choice, the name that another would have.
     firsts = {name: namespace.is_free(name) for name in rivals}
@@ -53,6 +54,8 @@ def name_classes(shared: SharedState, variants: dict[ClassDef, list[Member]]) ->
     for name, group in rivals.items():
         # The plainest class has the first claim on a name.
         group.sort(key=lambda c: (len(c.traits), len(c.definition.fields), -len(c.definition.instances)))
+        known = {c.definition for c in group}
+        group.sort(key=lambda c: not known.isdisjoint(_wrapped(c.definition)))
         tally = _Tally(group)
         left = [c for c in group if len(group) == 1 or not _take(c, c.telling_names(tally), namespace)]
         if len(left) == 2 and _take(left[0], left[0].telling_names(tally, must_yield=True), namespace):
@@ -73,15 +76,22 @@ def _take(described: _Class, wishes: Iterator[str] | Sequence[str], namespace: N
 
 
 class _Class:
-    def __init__(self, shared: SharedState, definition: ClassDef, variants: list[Member]) -> None:
+    def __init__(
+        self, shared: SharedState, definition: ClassDef, variants: list[Member], known: set[str]
+    ) -> None:
+        """`known` are the names of the author's classes."""
         self.definition, self.sink = definition, shared.model.graph.sink
+        self.known = known
         self.anatomies = list(map(Anatomy, variants))
         self.largest = max(self.anatomies, key=lambda anatomy: len(anatomy.nodes))
         self.kind = chain_name(self.anatomies) or self.largest.kind()
         traits = [anatomy.traits() for anatomy in self.anatomies]
         self.traits = [word for word in traits[0] if all(word in own for own in traits)]
         self.is_named_by_author = bool(given := _given_name(shared, definition.instances[0]))
-        self.name = given or self._own_name()
+        if definition.instances[0].is_list:
+            self.kind = self.name = _sequence_name(definition)
+        else:
+            self.name = given or self._own_name()
 
     def _own_name(self) -> str:
         instances = self.definition.instances
@@ -111,9 +121,11 @@ class _Class:
         return "Layer" if owner == "layer" else f"{camel_case(owner) if is_telling else ''}Block"
 
     def _qualified(self, word: str) -> str:
-        """An author's name begins with the model's: GptAttention becomes GptCrossAttention."""
+        """An author's names may begin with the model's: GptAttention becomes GptCrossAttention."""
         last = re.search(r"(?<=.)[A-Z][a-z]+$", self.name) if self.is_named_by_author else None
-        return self.name[: last.start()] + word + last[0] if last else word + self.name
+        stem = self.name[: last.start()] if last else ""
+        is_shared = any(name != self.name and name.startswith(stem) for name in self.known)
+        return stem + word + last[0] if last and is_shared else word + self.name
 
     @cached_property
     def owners(self) -> set[str]:
@@ -121,21 +133,48 @@ class _Class:
 
     def telling_names(self, group: _Tally, *, must_yield: bool = False) -> Iterator[str]:
         """Names that tell it from others that would have its name. The first keeps that if it can."""
+        fields = self.definition.fields
+        if not group.definitions.isdisjoint(_wrapped(self.definition)):
+            yield f"{self.name}Wrapper"
         if not self.kind and not group.definitions.isdisjoint(self.definition.held_classes()):
             yield f"{self.name}Stack"
         if self is group.first and not must_yield:
             return
         if self.kind and not self.is_named_by_author and group.kinds[self.kind] == 1:
             yield self.kind
-        for word in self.traits:
-            if word not in self.name and group.traits[word] - 1 < (len(group.definitions) - 1) / 2:
-                yield self._qualified(word)
+        traits = [word for word in self.traits if group.traits[word] - 1 < (len(group.definitions) - 1) / 2]
         owner, *other_owners = self.owners
-        if not other_owners and owner and owner not in _PLAIN and group.owners[owner] == 1:
-            yield from [self._qualified(word)] if (word := camel_case(owner)) not in self.name else ()
-        extra = [field.name for field in self.definition.fields if group.fields[field.name] == 1]
-        if 0 < len(extra) < len(self.definition.fields) and (word := _without_numbers(extra[0])):
-            yield from [f"{self.name}With{camel_case(word)}"] if group.field_words[word] == 1 else ()
+        is_own = not other_owners and owner and owner not in _PLAIN and group.owners[owner] == 1
+        owners = [camel_case(owner)] if is_own else []
+        # A part of a model is told by where it is, and a block that recurs by what it does.
+        words = [*owners, *traits] if len(self.definition.instances) == 1 else [*traits, *owners]
+        yield from (self._qualified(word) for word in words if word not in self.name)
+        by_presence = sorted(fields, key=lambda field: field.value.form == "optional")
+        extra = [field.name for field in by_presence if group.fields[field.name] == 1]
+        word = _without_numbers(extra[0]) if 0 < len(extra) < len(fields) else ""
+        if word and group.field_words[word] == 1 and word not in _PLAIN:
+            is_short = self.name == self.name.capitalize()
+            yield (
+                self._qualified(camel_case(singular(word)))
+                if is_short
+                else f"{self.name}With{camel_case(word)}"
+            )
+
+
+def _sequence_name(definition: ClassDef) -> str:
+    """From its layers: ConvRelu, or ConvAct if the activation is an argument."""
+    words = []
+    for entry in definition.fields[0].value.parts:
+        for layer in entry.parts[0 if entry.form == "table" else 1].parts[:1]:
+            name = layer.text.value.name if layer.form == "varying" else layer.text
+            words.append(name if layer.form in ("varying", "attribute") else "Act")
+    return "".join(re.sub(r"\dd$", "", word).capitalize() for word in dict.fromkeys(words))
+
+
+def _wrapped(definition: ClassDef) -> Iterator[ClassDef]:
+    """The classes inside it, as long as each holds nothing but the next."""
+    while len(definition.fields) == 1 and definition.fields[0].value.form == "new":
+        yield (definition := definition.fields[0].value.text)
 
 
 class _Tally:

@@ -13,6 +13,8 @@ from unonnx.emit.syntax.code import Expr, binary, choice, transform
 INDEX = "i"
 _FEWEST_STEPS = 4  # before a progression is told from chance
 _FEWEST_ROWS = 4
+_FEWEST_PAIRS = 6
+_LONGEST_PERIOD = 8
 _FEWEST_COLUMNS = 6
 _MOST_COLUMNS = 7
 _LONGEST_HEADING = 72  # characters
@@ -46,7 +48,7 @@ class Run:
             return [self._single(0), Expr("run", None, [count, _outside(rest, _steady)])]
         is_flat = all(own[0].form != "members" for own in self.items.values())
         steps = is_flat and longest >= _FEWEST_STEPS and all(_is_steady(s) or _steps(s) for s in slots)
-        turns = is_flat and longest >= _FEWEST_STEPS and all(map(_alternates, slots))
+        turns = is_flat and longest >= _FEWEST_STEPS and all(map(_repeats, slots))
         if is_ragged or steps or turns:
             return [Expr("run", INDEX, [self.depth.tree(), _outside(item, self._by_index)])]
         if (table := self._table(item, slots, is_flat)) is not None:
@@ -68,21 +70,25 @@ class Run:
         if _is_steady(slot):
             return _steady(slot)
         rows, index = _rows(slot), Expr("argument", INDEX)
-        if _alternates(slot) and max(self.lengths) > 2:
+        if _repeats(slot) and max(self.lengths) > 2:
             even, odd = (slot.with_cells({k: row[at % len(row)] for k, row in rows.items()}) for at in (0, 1))
             is_odd = binary("==", index % 2, 1)
             if all(type(v) is bool for v in slot.values.values()) and even.is_constant and odd.is_constant:
                 return is_odd if all(odd.values.values()) else binary("==", index % 2, 0)
-            return choice(is_odd, odd.tree(), even.tree())
+            if even.is_constant:
+                return choice(is_odd, odd.tree(), even.tree())
+            return choice(binary("==", index % 2, 0), even.tree(), odd.tree())  # in the order of their names
         if steps := _steps(slot):
             start = slot.with_cells({key: row[0] for key, row in rows.items()})
             growth = slot.with_cells(steps, f"growth_{slot.name.rpartition('_')[2]}")
             growth.default = ...
             step = self.language.convert_size(index, self.depth.annotation, slot.annotation)
             return binary("+", start.tree(), binary("*", step, growth.tree()))
-        cells = {key: tuple(map(Listed, zip(*row, strict=True))) for key, row in rows.items()}
-        annotation = self.language.list_type(slot.annotation)
-        return Slot(f"{slot.name}_list", cells, ..., annotation, slot.owner).tree()[index]
+        return self._listed(slot, f"{slot.name}_list")[index]
+
+    def _listed(self, slot: Slot, name: str) -> Expr:
+        cells = {key: tuple(map(Listed, zip(*row, strict=True))) for key, row in _rows(slot).items()}
+        return Slot(name, cells, ..., self.language.list_type(slot.annotation), slot.owner).tree()
 
     def _table(self, item: Expr, slots: list[Slot], is_flat: bool) -> Expr | None:
         keys = [(key, at) for key, own in self.items.items() for at in range(len(own))]
@@ -91,7 +97,8 @@ class Run:
         derivation = Derivation(self.language, keys, slots, len(self.depth.cells[keys[0][0]]))
         derivation.solve(taken=set())
         columns = [column for column in derivation.arguments if not _is_steady(column)]
-        if not self._is_worth_a_table(columns, sum(not _is_steady(slot) for slot in slots), is_flat):
+        period = self._period(columns)
+        if not period and not self._is_worth_a_table(columns, sum(not _is_steady(s) for s in slots), is_flat):
             return None
         outer = {column.name: _steady(column) for column in derivation.arguments if column not in columns}
 
@@ -100,14 +107,40 @@ class Run:
                 derivation.code(slot), lambda t: outer.get(t.text) if t.form == "argument" else None
             )
 
-        rows = [
-            tuple(
-                column.with_cells({key: column.cells[key, at] for key in self.items}).tree()
-                for column in columns
+        count, first = max(self.lengths), columns[0]
+        if period:
+            slow = [column for column in columns if not _repeats(column, period)]
+            inner = self._tabulated(
+                [c for c in columns if c not in slow], _outside(item, code), range(period)
             )
-            for at in range(max(self.lengths))
+            return self._tabulated(slow, inner, range(0, count, period))
+        if len(columns) == 1 and first.kind == "window" and len({*map(tuple, _rows(first).values())}) > 1:
+            values = self._listed(first, f"{first.name}s")  # each instance has settings of its own
+            if not self.language.is_static:
+                return Expr("table", (first.name,), [_outside(item, code), Expr("rows", None, [values])])
+            outer[first.name] = values[Expr("argument", INDEX)]
+            return Expr("run", INDEX, [self.depth.tree(), _outside(item, code)])
+        return self._tabulated(columns, _outside(item, code), range(count))
+
+    def _tabulated(self, columns: list[Slot], item: Expr, positions: range) -> Expr:
+        rows = [
+            tuple(c.with_cells({key: c.cells[key, at] for key in self.items}).tree() for c in columns)
+            for at in positions
         ]
-        return Expr("table", tuple(column.name for column in columns), [_outside(item, code), *rows])
+        return Expr("table", tuple(column.name for column in columns), [item, *rows])
+
+    def _period(self, columns: list[Slot]) -> int:
+        """If the items are each of some rows with each of some others, the number of the latter."""
+        count = max(self.lengths)
+        if self.language.is_static or count < _FEWEST_PAIRS or not 1 < len(columns) <= _MOST_COLUMNS:
+            return 0
+        for period in (
+            period for period in range(2, min(count // 2, _LONGEST_PERIOD) + 1) if count % period == 0
+        ):
+            slow = [column for column in columns if not _repeats(column, period)]
+            if 0 < len(slow) < len(columns) and all(_holds(column, period) for column in slow):
+                return period
+        return 0
 
     def _is_worth_a_table(self, columns: list[Slot], changing: int, is_flat: bool) -> bool:
         """Where several numbers follow from one, or where each item would take several lines."""
@@ -135,9 +168,17 @@ def _is_steady(slot: Slot) -> bool:
     return all(len(set(map(exact_cell, row))) == 1 for row in _rows(slot).values())
 
 
-def _alternates(slot: Slot) -> bool:
+def _repeats(slot: Slot, period: int = 2) -> bool:
     rows = _rows(slot).values()
-    return all(exact_cell(cell) == exact_cell(row[at % 2]) for row in rows for at, cell in enumerate(row))
+    return all(
+        exact_cell(cell) == exact_cell(row[at % period]) for row in rows for at, cell in enumerate(row)
+    )
+
+
+def _holds(slot: Slot, period: int) -> bool:
+    """Whether it changes only where a period begins."""
+    rows = _rows(slot).values()
+    return all(exact_cell(c) == exact_cell(row[at - at % period]) for row in rows for at, c in enumerate(row))
 
 
 def _steady(slot: Slot) -> Expr:

@@ -14,6 +14,7 @@ from unonnx.emit.classes.arguments import Solution, Solver
 from unonnx.emit.classes.copies import Modules
 from unonnx.emit.classes.names import are_told_apart, name_classes
 from unonnx.emit.classes.recurring import extract_functions
+from unonnx.emit.classes.sequences import with_sequence_classes
 from unonnx.emit.classes.slots import Mismatch
 from unonnx.emit.classes.widths import Scenarios, SizedLiterals, main_widths
 from unonnx.emit.classes.written import Written
@@ -84,19 +85,10 @@ class _Sharing:
         """Each class after those that it holds."""
         root = self.shared.paths.classes[self.shared.tree.root]
         classes = post_order([root], self._held)
-        solutions = [self.solver.solution(definition) for definition in classes]
-        if (widths := main_widths(self.sizes)) is not None:
-            solver = Solver(self.shared, self.modules.told_apart(widths), widths)
-            general = [solver.solution(definition) for definition in classes]
-            pairs = zip(solutions, general, strict=True)
-            # A width that only some instances of a class follow would take an argument of its own.
-            if all(
-                new.width <= max(old.width, _MOST_ARGUMENTS_BY_CHOICE) and new.differences <= old.differences
-                for old, new in pairs
-            ):
-                solutions = general
-        for definition, solution in zip(classes, solutions, strict=True):
-            made = solution.definition
+        solver = with_sequence_classes(self._with_main_widths(classes), classes)
+        classes = post_order([root], lambda definition: solver.solution(definition).definition.held_classes())
+        for definition in classes:
+            made = solver.solution(definition).definition
             definition.fields, definition.methods = made.fields, made.methods
             definition.arguments, definition.derived, definition.kept = (
                 made.arguments,
@@ -105,9 +97,20 @@ class _Sharing:
             )
         return classes
 
+    def _with_main_widths(self, classes: list[ClassDef]) -> Solver:
+        if (widths := main_widths(self.sizes)) is None:
+            return self.solver
+        solver = Solver(self.shared, self.modules.told_apart(widths), widths)
+        for definition in classes:
+            old, new = self.solver.solution(definition), solver.solution(definition)
+            # A width that only some instances of a class follow would take an argument of its own.
+            if new.width > max(old.width, _MOST_ARGUMENTS_BY_CHOICE) or new.differences > old.differences:
+                return self.solver
+        return solver
+
     def variants(self, definition: ClassDef) -> list[Member]:
         """One instance for each set of numbers."""
-        return [own.module for own in self._twins[definition]]
+        return [own.module for own in self._twins[definition]] or definition.instances[:1]
 
     def _held(self, definition: ClassDef) -> list[ClassDef]:
         modules = self._twins[definition]

@@ -52,6 +52,7 @@ class Slot:
     method: int | None = None  # or else the method
     siblings: Hashable = None  # equal for the slots of one call
     position: int = 0  # among those
+    source: tuple[int, int, int] | None = None  # the axis of a parameter that it comes from in all instances
     values: dict[Any, Any] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -20,6 +20,7 @@ from unonnx.ir.types import TensorType
 from unonnx.structure.tree import Member
 
 _MOST_OPTIONAL_ITEMS = 2
+_STEP_WORDS = {"pool": "pool", "roll": "shift", "interpolate": "resize", "pad": "pad"}
 
 
 class Template:
@@ -39,6 +40,7 @@ class Template:
         self._owner = ""
         self._method: int | None = None
         self._holders: dict[str, Instances] = {}  # of each optional field
+        self._flag_names: dict[Instances, str] = {}
         self.fields = self._fields()
         self._owner = ""
         self.methods = [self._merge_method(position) for position in range(len(modules[0].methods))]
@@ -111,21 +113,37 @@ class Template:
         """A sequence that some instances have with an item more."""
         entries: list[Expr] = []
         order = align({key: list(map(self._item_key, tree.parts)) for key, tree in lists.items()})
-        if sum(len(found) < len(lists) for found in order) > min(_MOST_OPTIONAL_ITEMS, len(order) // 2):
+        rows = [{key: lists[key].parts[position] for key, position in found.items()} for found in order]
+        # A gap at the end moves no other item, so every instance can have it.
+        end = max((at for at, items in enumerate(rows) if len(items) == len(lists)), default=len(rows))
+        filled = [items for at, items in enumerate(rows) if at <= end or not _is_gap(items)]
+        is_last_alone = len(filled) == end + 2
+        if not is_last_alone:
+            filled = rows
+        if sum(len(items) < len(lists) for items in filled) > min(_MOST_OPTIONAL_ITEMS, len(filled) // 2):
             raise Mismatch
-        for found in order:
-            items = {key: lists[key].parts[position] for key, position in found.items()}
-            entry = Expr("run", None, [1, self._value(items)])
-            if len(found) < len(lists):
+        for found in rows:
+            entry = Expr("run", None, [1, self._value(found)])
+            if is_last_alone and found is filled[-1]:
+                item = entry.parts[1]
+                is_activation = item.form == "call" and item.parts[0].form == "slot"
+                flag = self._flag(
+                    "activate" if is_activation else "has_last_layer", frozenset(found), list(lists)
+                )
+                entry = Expr(
+                    "run", None, [1, Expr("optional", None, [flag, item, self.shared.language.identity])]
+                )
+            elif len(found) < len(lists) and any(found is items for items in filled):
                 name = "has_first_layer" if not entries else "has_inner_layer"
-                name = "has_last_layer" if found is order[-1] else name
+                name = "has_last_layer" if found is rows[-1] else name
                 entry = Expr("when", None, [self._flag(name, frozenset(found), list(lists)), entry.parts[1]])
             entries.append(entry)
         return entries
 
     def _item_key(self, item: Expr) -> Hashable:
         """A depthwise convolution is lined up with its like, though any two could share a line."""
-        literals = (tree.text for tree in subtrees(item) if tree.form == "varying")
+        trees = self.twin(item.text).literals if item.form == "new" and item.text.is_list else subtrees(item)
+        literals = (tree.text for tree in trees if tree.form == "varying")
         return shape_of(self.shared, item), any(v.name == "groups" and v.value != 1 for v in literals)
 
     def _flag(self, name: str, holders: Instances, everyone: list[Any]) -> Expr:
@@ -139,10 +157,14 @@ class Template:
         first = next(iter(trees.values()))
         if first.form == "varying":
             cells = {key: self.scenarios.of_literal(tree) for key, tree in trees.items()}
-            found = first.text
-            name = self.scenarios.sizes.roles.get(first) or found.name
+            found, sizes = first.text, self.scenarios.sizes
+            # With one head, the model's width is the size of a head too.
+            roles = {sizes.roles[tree] for tree in trees.values() if tree in sizes.roles}
+            name = (len(roles) == 1 and roles.pop()) or found.name
             slot = Slot(name, cells, found.default, found.annotation, self._owner, self._method)
             slot.siblings, slot.position = parent, position
+            sources = [sizes.sources.get(tree, []) for tree in trees.values()]
+            slot.source = next((axis for axis in sources[0] if all(axis in own for own in sources)), None)
             return slot.tree()
         if not first.parts:
             return first
@@ -186,7 +208,10 @@ class Template:
         used = dict.fromkeys(t.text for t in trees if t.form == "attribute" and t.parts[0] is SELF)
         optional = [name for name in used if self._holders.get(name) == instances]
         if not optional:
-            return self._flag(_flag_name(body[-1].values[0]), instances, self.modules)
+            name = _flag_name(body)
+            if self._flag_names.setdefault(instances, name) != name:
+                raise Mismatch  # one flag for unrelated steps would hide another kind of block
+            return self._flag(name, instances, self.modules)
         call = body[0].values[0]
         is_one_call = len(body) == 1 and call.form == "call" and call.parts[1:] == (bypass,)
         is_field = is_one_call and call.parts[0].form == "attribute" and call.parts[0].parts[0] is SELF
@@ -206,15 +231,24 @@ class Template:
         return True
 
 
-def _flag_name(value: Expr) -> str:
-    """From what the last of the optional statements does."""
-    if (value.form, value.text) == ("binary", "+"):
-        return "residual" if all(isinstance(part, Var) for part in value.parts) else "add_offset"
+def _is_gap(items: dict[Any, Expr]) -> bool:
+    return next(iter(items.values())).form == "literal"
+
+
+def _flag_name(body: Block) -> str:
+    """From what the last of the optional statements does, unless one of them adds a residual."""
+    sums = (s.values[0] for s in body if s.values and (s.values[0].form, s.values[0].text) == ("binary", "+"))
+    if any(all(isinstance(part, Var) for part in total.parts) for total in sums):
+        return "residual"
+    value = body[-1].values[0]
     if value.form == "binary":
-        return {"*": "scale", "/": "scale", "-": "subtract"}.get(value.text, "combine")
+        return {"+": "add_offset", "*": "scale", "/": "scale", "-": "subtract"}.get(value.text, "combine")
     function = value.parts[0] if value.form == "call" else value
     while function.form == "generic":
         function = function.parts[0]
     if function.form == "slot":
         return "activate"
-    return f"use_{snake_case(function.text)}" if function.form == "attribute" else "transform"
+    if function.form != "attribute":
+        return "transform"
+    verb = snake_case(function.text)
+    return "use_" + next((word for part, word in _STEP_WORDS.items() if part in verb), verb)

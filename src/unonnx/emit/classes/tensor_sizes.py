@@ -21,14 +21,14 @@ _OF_HEADS = ("num_heads", "head_dim")
 
 
 class TensorSizes:
-    """`sizes` are the fixed axes of the method's parameters, and `widths` the slots of its layers."""
+    """`sizes` are the fixed axes of the method's parameters, and `stored` the slots of its fields."""
 
     def __init__(
         self,
         language: Language,
         method: Method,
         sizes: dict[Axis, Slot],
-        widths: list[Slot],
+        stored: list[Slot],
         keys: Sequence[Any],
         scenarios: int,
     ) -> None:
@@ -38,15 +38,15 @@ class TensorSizes:
             for axis, slot in sizes.items()
             if axis[1] != RESULT and not slot.is_constant
         }
-        self.sizes, self.widths = sizes, widths
+        self.sizes, self.widths = sizes, [s for s in stored if s.kind == "width" or s.name == "size"]
+        self.passed_on = [slot.cells for slot in stored if slot.name == "resolution"]
         self.roles: dict[Column, str] = {}
         self.variables: dict[int, dict[int, Var]] = defaultdict(dict)
 
     def read(self, slots: list[Slot]) -> dict[Slot, Expr]:
         """The code for those slots that follow from a tensor's shape. The method now begins by reading it."""
         found: dict[Slot, Expr] = {}
-        slots = [slot for slot in slots if _is_readable(slot)] if self.axes else []
-        columns = {slot: Column(slot, self.keys, self.scenarios) for slot in slots}
+        columns = {s: Column(s, self.keys, self.scenarios) for s in slots if self.axes and _is_readable(s)}
         left: Counter[Hashable] = Counter((slot.siblings, column.key) for slot, column in columns.items())
         for slot, column in columns.items():
             if terms := next(filter(None, self._formulas(column)), None):
@@ -55,9 +55,32 @@ class TensorSizes:
                 term = terms[-1 - left[slot.siblings, column.key] % len(terms)]
                 if isinstance(term, Column) and slot.name in _OF_HEADS:
                     self.roles.setdefault(term, slot.name)
-                found[slot] = code_of(self.language, term, slot.annotation, self._variable)
+                found[slot] = code_of(self.language, term, slot.annotation, self._read)
+        found |= self._repeated(slots)
         for position in sorted(self.variables, reverse=True):
-            self._put_read(position)
+            if self.variables[position]:
+                self._put_read(position)
+        return found
+
+    def _repeated(self, slots: list[Slot]) -> dict[Slot, Expr]:
+        """A length that stands twice is read too, though it never changes, if that takes no further line."""
+        fixed = [
+            slot for slot in slots if slot.is_constant and slot.name == "size" and slot.source in self.sizes
+        ]
+        uses = Counter(slot.source for slot in fixed)
+        found = {}
+        for slot in fixed:
+            assert slot.source is not None
+            _, position, axis = slot.source
+            size = self.sizes[slot.source]
+            is_length = size.cells == slot.cells and all(size.cells != width.cells for width in self.widths)
+            if not is_length or uses[slot.source] < 2 or slot.source[0] != slot.method:
+                continue
+            if not self.variables[position]:
+                self._take_read(position)
+            if self.variables[position]:
+                variable = self._variable(position, axis)
+                found[slot] = self.language.convert_size(variable, size.annotation, slot.annotation)
         return found
 
     def _formulas(self, column: Column) -> Iterator[list[Term]]:
@@ -71,16 +94,20 @@ class TensorSizes:
         ]
         for terms in (*singles, *products):
             yield [term for term in terms if column.is_given_by(term)]
+        if column.slots[0].cells in self.passed_on:  # the constructor has it as it is
+            return
         for terms in (*singles, *products):
             scaled = [t for term in terms if (t := in_proportion(column, term, largest=_LARGEST_DIVISOR))]
             yield [term for term in scaled if _factors(term) == min(map(_factors, scaled))]
 
-    def _variable(self, size: Column) -> Expr:
-        position, axis = self.axes[size]
+    def _read(self, size: Column) -> Expr:
+        return self._variable(*self.axes[size], self.roles.get(size, ""))
+
+    def _variable(self, position: int, axis: int, role: str = "") -> Expr:
         if not self.variables[position]:
             self._take_read(position)
         if axis not in self.variables[position]:
-            hints = (self.roles[size],) if size in self.roles else self._names(position, axis)
+            hints = (role,) if role else self._names(position, axis)
             self.variables[position][axis] = Var(*hints, type=INTEGER, kind="host", pinned=True)
         return self.variables[position][axis]
 

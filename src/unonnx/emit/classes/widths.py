@@ -13,6 +13,7 @@ from typing import Any
 
 from unonnx.emit.classes.axes import Axes, TensorAxis, axes_of, is_fixed, size_of
 from unonnx.emit.classes.slots import Cell, kind_of
+from unonnx.emit.classes.written import RESULT, Axis, Written
 from unonnx.emit.select.sizes import IN_FORMULA
 from unonnx.emit.state import SharedState
 from unonnx.emit.syntax.code import Expr, expr, subtrees
@@ -26,6 +27,7 @@ _FACTOR = 7  # by which a scenario changes its width
 _NARROWEST = 8
 _MOST_MULTIPLES = 10  # different ones, of the first width
 _LARGEST_MULTIPLE = 64
+_LARGEST_EXPANSION = 4
 _FEWEST_USES = 8
 _LEAST_COVERED = 0.7  # of the widths of all layers
 _LARGEST_AXIS_NUMBER = 6
@@ -74,19 +76,24 @@ class SizedLiterals:
         self.shared, self.axes = shared, Axes(shared.model.graph)
         self.axis_of: dict[Expr, TensorAxis] = {}
         self.roles: dict[Expr, str] = {}  # such as "num_heads", where a literal is only called "size"
+        self.sources: dict[Expr, list[Axis]] = {}  # the axes of its method's parameters that it comes from
         self._traces: dict[Member, _Trace] = {}
         self._trace = _Trace()  # of the module at hand
         self._copies: list[tuple[_Trace, Mapping[Any, Any]]] = []
 
-    def trace(self, module: Member, weights: Mapping[Member, Expr]) -> None:
-        """Once its code is written. `weights` are their declarations."""
-        self._trace = self._traces[module] = _Trace()
-        for function in module.functions:
+    def trace(self, code: Written) -> None:
+        self._trace = self._traces[code.module] = _Trace()
+        for function in code.module.functions:
             for step in function.steps:
                 if isinstance(step, Node):
                     self._trace_node(step)
-        for member, declaration in weights.items():
+        for member, declaration in code.weights.items():
             self._trace_weight(member, declaration)
+        given: dict[TensorAxis | None, list[Axis]] = defaultdict(list)
+        for axis, value in code.sizes.items():
+            given[self.axes.find((value, axis[2]))] += [axis] * (axis[1] != RESULT)
+        for literal in filter(self.axis_of.__contains__, code.literals):
+            self.sources[literal] = given[self.axes.find(self.axis_of[literal])]
 
     def trace_like(self, original: Member, counterparts: Mapping[Any, Any]) -> None:
         """For a copy, which has these values in the place of its original's."""
@@ -97,6 +104,7 @@ class SizedLiterals:
         made = Expr("varying", literal.text)
         self.roles[made] = self.roles.get(literal, "")
         if literal in self.axis_of:
+            self.sources[made] = self.sources[literal]
             value, position = self.axis_of[literal]
             self.axis_of[made] = (counterparts[value], position)
         return made
@@ -152,6 +160,9 @@ class SizedLiterals:
             return
         for literal, axis in zip(literals, axes, strict=True):
             self._trace_literal(literal, [axis] if is_fixed(axis) else [])
+        source = member.weight.source
+        if source is not None and any(user.op == "Conv" and at == 1 for user, at in source.uses):
+            self.roles |= zip(literals, ("out_channels", "in_channels"), strict=False)
 
     def _trace_literal(self, literal: Expr, axes: list[TensorAxis]) -> None:
         if axes:
@@ -171,6 +182,9 @@ def _sized(node: Node, literal: Expr, fixed: list[TensorAxis]) -> list[TensorAxi
         return []
     if name.startswith(("in_", "out_")) and (node.op == LINEAR or node.op in CONVOLUTIONS):
         fixed = axes_of(node.operands[0] if name.startswith("in_") else node.output)[at:][:1]
+    elif node.op in FEATURE_NORMS and node.attribute("axis", -1) in (-1, len(node.output.shape or ()) - 1):
+        # A sequence may be as long as it is wide.
+        fixed = [(value, axis) for value, axis in fixed if axis == value.tensor.rank - 1]
     return [axis for axis in fixed if size_of(axis) == literal.text.value and is_fixed(axis)]
 
 
@@ -193,7 +207,11 @@ def main_widths(sizes: SizedLiterals) -> Scenarios | None:
         size for node in graph.nodes if _is_residual(node) and axes.find(axes_of(node.output)[-1]) in inner
         if isinstance(size := node.output.tensor.dims[-1], int)
     ]  # fmt: skip
-    first = min(streams or (value for own in inner.values() for value in own))
+    uses = Counter(value for own in inner.values() for value in own)
+    ((usual, count),) = uses.most_common(1)
+    # The narrowest is the unit, unless most layers have one width that is far from it.
+    is_dominant = 2 * count > total and usual > _LARGEST_EXPANSION * min(uses)
+    first = min(streams) if streams else usual if is_dominant else min(uses)
     largest = {root: max(own) for root, own in inner.items()}
     roots = {root for root, own in inner.items() if all(_follows(n, first, largest[root]) for n in set(own))}
     multiples = {value for root in roots for value in inner[root]}

@@ -250,8 +250,13 @@ class PythonPrinter(Printer):
 
     def _entry(self, entry: Expr) -> str:
         if entry.form == "table":
-            rows = [row if len(entry.text) > 1 else row.parts[0] for row in entry.parts[1:]]
-            return f"*({self.text(entry.parts[0])} for {', '.join(entry.text)} in [{self.listed(rows)}])"
+            loops = ""
+            while entry.form == "table":
+                rows = [row if len(entry.text) > 1 else row.parts[0] for row in entry.parts[1:]]
+                source = self.text(rows[0]) if entry.parts[1].form == "rows" else f"[{self.listed(rows)}]"
+                loops += f" for {', '.join(entry.text)} in {source}"
+                entry = entry.parts[0]
+            return f"*({self.text(entry)}{loops})"
         count, item = entry.parts
         text = "nn.Identity()" if item.form == "literal" else self.text(item)
         if entry.form == "when":

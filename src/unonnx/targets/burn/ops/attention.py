@@ -2,17 +2,36 @@
 
 from __future__ import annotations
 
+from weakref import WeakKeyDictionary
+
 from unonnx.emit.context import Context
 from unonnx.emit.select.spelling import Tensor
+from unonnx.emit.state import SharedState
 from unonnx.emit.syntax.code import Expr, name
+from unonnx.ir.graph import Node
 from unonnx.ir.ops.signatures import ATTENTION
-from unonnx.ir.types import DType
+from unonnx.ir.types import DType, Type
 from unonnx.passes.engine.queries import fits_into
 from unonnx.targets.burn.empties import may_be_empty
 from unonnx.targets.burn.layers import require_float
 from unonnx.targets.burn.ops.layers import dropped
 from unonnx.targets.burn.ops.operands import lifted
 from unonnx.targets.burn.syntax import generic, module, negate, ops, option, ref, spell, struct
+
+_peers: WeakKeyDictionary[SharedState, set[tuple[Type, Type]]] = WeakKeyDictionary()
+
+
+def _has_one_row(node: Node) -> bool:
+    mask = node.input("mask")
+    return mask is not None and mask.shape is not None and mask.shape[-2:-1] in ((), (1,))
+
+
+def _with_one_row(shared: SharedState) -> set[tuple[Type, Type]]:
+    """The queries and keys that meet such a mask somewhere, so that layers with other masks stay alike."""
+    if shared not in _peers:
+        nodes = (node for node in shared.model.graph.walk() if node.op == ATTENTION and _has_one_row(node))
+        _peers[shared] = {(node.operands[0].type, node.operands[1].type) for node in nodes}
+    return _peers[shared]
 
 
 @spell(ATTENTION)
@@ -44,7 +63,7 @@ def attention(
 
     is_bool = mask is not None and mask.type.dtype == DType.BOOL
     given = None if mask is None else negate(lifted(c, mask, rank)) if is_bool else lifted(c, mask, rank)
-    is_one_row = mask is not None and mask.type.dims[-2:-1] in ((), (1,)) and length != 1
+    is_one_row = length != 1 and (_has_one_row(c.node) or (query.type, key.type) in _with_one_row(c.shared))
     if (
         mask is not None
         and given is not None

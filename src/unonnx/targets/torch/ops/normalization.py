@@ -14,7 +14,7 @@ from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
 from unonnx.passes.engine.queries import is_filled_with, static
 from unonnx.structure.tree import Stored
-from unonnx.targets.torch.syntax import F, construct, nn, ops, spell, torch, unless
+from unonnx.targets.torch.syntax import F, construct, nn, ops, sizes, spell, torch, unless
 
 _EPS = 1e-5  # torch's default
 
@@ -73,7 +73,7 @@ def layer_norm_layer(
 
 @spell("LayerNormalization", ignores="stash_type")
 def layer_norm(c: Context, x: Tensor, scale: Value, bias: Value | None, *, axis: int, epsilon: float) -> Expr:
-    shape = tuple(map(c.dim, _normalized_shape(c, x, axis, scale, bias)))
+    shape = tuple(sizes([c.dim(size) for size in _normalized_shape(c, x, axis, scale, bias)]))
     return F.layer_norm(x, shape, *_tensors(c, _affine(scale, bias)), eps=unless(_EPS, epsilon))
 
 
@@ -86,7 +86,7 @@ def rms_norm_layer(c: Context, x: Tensor, scale: Value, *, axis: int, epsilon: f
 
 @spell("RMSNormalization", ignores="stash_type")
 def rms_norm(c: Context, x: Tensor, scale: Value, *, axis: int, epsilon: float) -> Expr:
-    shape = tuple(map(c.dim, _normalized_shape(c, x, axis, scale)))
+    shape = tuple(sizes([c.dim(size) for size in _normalized_shape(c, x, axis, scale)]))
     return F.rms_norm(x, shape, *_tensors(c, _affine(scale, None)), eps=epsilon)
 
 
