@@ -17,12 +17,11 @@ from unonnx.structure.tree import Member
 
 
 class Body:
-    node: Node  # the one being written
-
     def __init__(self, shared: SharedState, module: Member) -> None:
         self.shared = shared
         self.language = shared.language
         self.module = module
+        self.node: Node = shared.model.graph.sink  # the one being written
         self.is_root = module.parent is None
         self.parameters: dict[Var, Argument] = {}
         self.body: Block = []
