@@ -1,7 +1,7 @@
 """A class is called what it is, or else something plain."""
 
 from support.convnets import block, conv, convnet
-from support.nets import Generated, Net
+from support.nets import Generated, Net, stack
 
 
 def test_an_item_is_not_named_after_a_list_that_is_no_plural(tmp_path):
@@ -48,3 +48,8 @@ def test_a_gate_does_not_share_a_class_with_two_plain_layers(tmp_path):
     generated = Generated(net.model(x), tmp_path)
     assert "SqueezeExcite" in generated.classes
     assert len(generated.classes) == 3
+
+
+def test_a_first_item_that_differs_is_named_for_its_place(tmp_path):
+    generated = Generated(stack([{"activation": "Cos"}, {}, {}])[1], tmp_path)
+    assert sorted(generated.classes) == ["FirstLayer", "Layer", "Model"]

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 
 from unonnx.ir.graph import Node
 from unonnx.ir.ops.signatures import ATTENTION, LINEAR
-from unonnx.ir.ops.traits import FEATURE_NORMS, VIEWS
+from unonnx.ir.ops.traits import FEATURE_NORMS, POOLS, VIEWS
 from unonnx.structure.tree import Function, Member
 
 _NORMS = FEATURE_NORMS | {"BatchNormalization", "GroupNormalization", "InstanceNormalization"}
@@ -61,12 +62,26 @@ class Anatomy:
         return any(map(_adds_residual, self.nodes))
 
     @property
+    def is_strided(self) -> bool:
+        strides = (node.attribute("strides") for node in self.nodes if node.op == "Conv" or node.op in POOLS)
+        return any(max(stride or (1,)) > 1 for stride in strides)
+
+    @property
     def joins(self) -> bool:
         """Whether it concatenates, and not just inside the layers of a residual branch."""
         own = [step for step in self.module.functions[0].steps if isinstance(step, Node)]
         return self.ops["Concat"] > 0 and (
             any(n.op == "Concat" for n in own) or not any(map(_adds_residual, own))
         )
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether each of its own concatenations adds to the one before."""
+        joins = [s for s in self.module.functions[0].steps if isinstance(s, Node) and s.op == "Concat"]
+        grows = (
+            after.operands[:-1] in (before.operands, [before.output]) for before, after in pairwise(joins)
+        )
+        return len(joins) > 2 and all(grows)
 
     @property
     def scales(self) -> int:
@@ -104,11 +119,16 @@ class Anatomy:
         if layers in (1, 2) and pools == 1 and gates and self.nodes[-1].op == "Mul":
             return "SqueezeExcite"
         if self.ops["Softmax"] + self.ops[ATTENTION] + self.ops["Attention"] == 1 and self.attends:
-            return "TransformerBlock" if self.norms > 1 and self.is_residual else "Attention"
+            has_mlp = self.norms > 1 or any(
+                op in _ACTIVATION_WORDS.keys() - {"Tanh", "Clip"} for op in self.ops
+            )
+            return "TransformerBlock" if has_mlp and self.is_residual else "Attention"
         if not self.convolutions:
             return self._dense_kind()
         if self.attends and self.is_residual and list(map(_letter, self.convolutions)) == ["p", "p"]:
             return "SpatialTransformer"
+        if self.is_dense:
+            return "DenseBlock"
         if self.scales > 1:
             return "FusionBlock"
         if self.attends or len(self.convolutions) > 12:
@@ -134,7 +154,11 @@ class Anatomy:
                 return "ShuffleBlock"
             if self.ops["MaxPool"] > 2:
                 return "PyramidPooling"
-            return "SplitBlock" if self.ops["Split"] else "ConcatBlock"
+            if self.ops["Split"]:
+                return "SplitBlock"
+            is_parallel = last[-1] == "Concat" and len(self.nodes[-1].operands) > 2 and self.ops["Concat"] < 4
+            has_pool = self.ops["MaxPool"] + self.ops["AveragePool"] == 1
+            return "Inception" if is_parallel and has_pool else "ConcatBlock"
         if pattern == "dp":
             return "SeparableConv"
         if not self.is_residual or len(pattern) < 2:
@@ -145,7 +169,6 @@ class Anatomy:
         """Words that may tell it from another block of its kind, the most telling first."""
         if len(self.nodes) > _LARGEST_WITH_TRAITS:
             return []
-        strides = (node.attribute("strides") for node in self.nodes if node.op in ("Conv", "MaxPool"))
         function = next(iter(self.module.functions), None)
         sequences = [v for v in function.inputs if len(v.shape or ()) == 3] if function else []
         found = {
@@ -153,7 +176,7 @@ class Anatomy:
             "Cross": self.attends and sum(v.dtype.is_float for v in sequences) > 1,
             "Attention": self.attends,
             "Upsampling": self.ops["Resize"] + self.ops["ConvTranspose"] > 0,
-            "Strided": any(max(stride or (1,)) > 1 for stride in strides),
+            "Strided": self.is_strided,
             "Gated": self.ops["Split"] == self.ops["Mul"] == 1,
             "Residual": self.is_residual,
             "Affine": bool(self.module.parameter_count and self.ops["Mul"]) and not _layer_count(self.module),

@@ -109,6 +109,8 @@ class _Class:
             return "Branch"
         if self.kind and not (word in ("layer", "block") and self.kind == "TransformerBlock"):
             return "Stage" if word == "stage" and self.largest.holds_blocks else self.kind
+        if word in ("block", "") and self.largest.holds_blocks and self.largest.is_strided:
+            return "Stage"
         if word in ("layer", "block", "stage", "branch", "features", "body") or (
             len(word) == 2 and not is_untrue
         ):
@@ -149,16 +151,25 @@ class _Class:
         # A part of a model is told by where it is, and a block that recurs by what it does.
         words = [*owners, *traits] if len(self.definition.instances) == 1 else [*traits, *owners]
         yield from (self._qualified(word) for word in words if word not in self.name)
+        places = {_place_in_list(module) for module in self.definition.instances}
         by_presence = sorted(fields, key=lambda field: field.value.form == "optional")
         extra = [field.name for field in by_presence if group.fields[field.name] == 1]
         word = _without_numbers(extra[0]) if 0 < len(extra) < len(fields) else ""
-        if word and group.field_words[word] == 1 and word not in _PLAIN:
+        if word and group.field_words[word] == 1 and word not in _PLAIN | _OPERATORS:
             is_short = self.name == self.name.capitalize()
             yield (
                 self._qualified(camel_case(singular(word)))
                 if is_short
                 else f"{self.name}With{camel_case(word)}"
             )
+        if len(places) == 1 and len(group.definitions) == 2:
+            yield from map(self._qualified, filter(None, places))
+
+
+def _place_in_list(module: Member) -> str:
+    if module.parent is None or not module.parent.is_list or len(module.parent.children) < 2:
+        return ""
+    return {"0": "First", str(len(module.parent.children) - 1): "Last"}.get(module.name, "")
 
 
 def _sequence_name(definition: ClassDef) -> str:
@@ -168,7 +179,8 @@ def _sequence_name(definition: ClassDef) -> str:
         for layer in entry.parts[0 if entry.form == "table" else 1].parts[:1]:
             name = layer.text.value.name if layer.form == "varying" else layer.text
             words.append(name if layer.form in ("varying", "attribute") else "Act")
-    return "".join(re.sub(r"\dd$", "", word).capitalize() for word in dict.fromkeys(words))
+    name = "".join(re.sub(r"\dd$", "", word).capitalize() for word in dict.fromkeys(words))
+    return name if len(set(words)) > 1 else f"{name}Layer"
 
 
 def _wrapped(definition: ClassDef) -> Iterator[ClassDef]:

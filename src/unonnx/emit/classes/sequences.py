@@ -45,7 +45,7 @@ def with_sequence_classes(solver: Solver, classes: list[ClassDef]) -> Solver:
 
 
 def _is_plain(tree: Expr) -> bool:
-    is_sequence = tree.form == "members" and tree.text == "sequential" and len(tree.parts) > 1
+    is_sequence = tree.form == "members" and tree.text == "sequential"
     return is_sequence and all(item.form not in ("members", "new") for item in tree.parts)
 
 

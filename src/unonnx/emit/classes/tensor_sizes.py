@@ -54,6 +54,8 @@ class TensorSizes:
                 left[slot.siblings, column.key] -= 1
                 term = terms[-1 - left[slot.siblings, column.key] % len(terms)]
                 if isinstance(term, Column) and slot.name in _OF_HEADS:
+                    if self.axes[term][0] and self._follows_from_a_width(column):
+                        continue  # rather than from a mask
                     self.roles.setdefault(term, slot.name)
                 found[slot] = code_of(self.language, term, slot.annotation, self._read)
         found |= self._repeated(slots)
@@ -61,6 +63,10 @@ class TensorSizes:
             if self.variables[position]:
                 self._put_read(position)
         return found
+
+    def _follows_from_a_width(self, column: Column) -> bool:
+        widths = (Column(slot, self.keys, self.scenarios) for slot in self.widths if slot.kind == "width")
+        return any(in_proportion(column, width, largest=_LARGEST_DIVISOR) for width in widths)
 
     def _repeated(self, slots: list[Slot]) -> dict[Slot, Expr]:
         """A length that stands twice is read too, though it never changes, if that takes no further line."""
