@@ -65,19 +65,19 @@ def some_uses(value: Value) -> Collection[tuple[Node, int]]:
     return value.uses if len(value.uses) <= _MOST_USES else list(islice(value.uses, _MOST_USES))
 
 
-def _later_role(value: Value, distance: int = 0) -> str:
+def later_role(value: Value, distance: int = 0) -> str:
     if found := role(value):
         return found
     for user, position in some_uses(value) if distance < _FARTHEST else ():
         carries = (user.op in _CARRYING and position == 0) or user.op == "Concat"
-        if carries and (found := _later_role(user.output, distance + 1)):
+        if carries and (found := later_role(user.output, distance + 1)):
             return found
     return ""
 
 
 def layer_name(node: Node) -> str:
     """The name of a projection that the exporter left without one."""
-    found = _later_role(node.output) if node.op == LINEAR else ""
+    found = later_role(node.output) if node.op == LINEAR else ""
     return found if found in HEADS else ""
 
 

@@ -253,7 +253,7 @@ def _use_parts(c: Writer, block: Block) -> None:
         if (
             taken is not None
             and is_split
-            and all(reads[item] == 1 for item in split.targets if item in items)
+            and all(reads[item] == 1 for item in items if isinstance(item, Var))
         ):
             others: dict[Expr, Expr] = {item: parts[at] for at, item in enumerate(split.targets)}
             split.form, split.targets = "assign", [parts]

@@ -35,14 +35,14 @@ class Origins:
         source = roles.source(value)
         if (node := source.producer) is None:
             return ""
-        position = node.outputs.index(source)
         if node.op == RECURRENT:
-            return ("", "hidden", "cell")[position]
+            return ("", "hidden", "cell")[node.outputs.index(source)]
         if node.op == "Sqrt" and complex_parts(node.operands[0]):
             return "magnitude"
         if node.op in roles.SPLITTING:
             fused = (words.part_nouns(name) for name in self._path(node.operands[0], past_activations=False))
-            return next((nouns[position] for nouns in fused if len(nouns) == len(node.outputs)), "")
+            nouns = next((nouns for nouns in fused if len(nouns) == len(node.outputs)), None)
+            return nouns[node.outputs.index(source)] if nouns else ""
         own = self._path(value, past_activations=False)[-1:]
         return next((noun for name in own if (noun := words.result_noun(name)) in roles.HEADS), "")
 

@@ -93,7 +93,7 @@ class Uses:
         is_biased = self._reaches_softmax(user.output) and any(map(_is_product, user.operands))
         if is_biased and _is_product(value):
             return "scores"
-        if is_biased or self.meaning(user.output, _FARTHEST - 1) == "mask":
+        if is_biased or roles.later_role(user.output) == "mask":
             return "mask" if roles.is_additive_mask(value) else "bias"
         return ""
 
