@@ -96,6 +96,7 @@ def run_stages(
     if until not in ("structure", "write"):
         return first
     if (general := _with_fewest_sizes(first, source, options, progress)) is not None:
+        first.probed.clear()
         with suppress(UnonnxError):
             general.result.files = first.result.files.copy()
             return _to_code(general, source, options, progress, until, twin_types(general.model, first.model))
@@ -235,9 +236,10 @@ def _write(draft: Draft, source: Source, options: Options, shown: Mapping[Type, 
 def _with_fewest_sizes(first: Draft, source: Source, options: Options, progress: Progress) -> Draft | None:
     """The graph made anew with symbols for declared sizes, if every node is spelled as it was."""
 
-    @cache
-    def sketch_of(model: Model, target: Target) -> Sketch:
-        return sketch(target.new_state(model, Tree()))
+    def sketch_of(draft: Draft) -> Sketch:
+        return sketch(draft.target.new_state(draft.model, Tree()), draft.probed)
+
+    own = cache(lambda: sketch_of(first))
 
     def trial(sizes: Mapping[Axis, Dim]) -> Trial[Draft]:
         progress("Trying other input sizes")
@@ -245,14 +247,9 @@ def _with_fewest_sizes(first: Draft, source: Source, options: Options, progress:
             draft = _to_final_graph(
                 source, replace(options, dump_ir=False), quiet, sizes=sizes, earlier=first
             )
-            code, read = sketch_of(draft.model, draft.target)
         except UnonnxError:
             return Trial(None)
-        is_alike = (
-            code == sketch_of(first.model, first.target).code and draft.model.batch == first.model.batch
-        )
-        return Trial(draft if is_alike else None, read)
+        code, read = sketch_of(draft)
+        return Trial(draft if code == own().code and draft.model.batch == first.model.batch else None, read)
 
-    return with_fewest_sizes(
-        first.model, first.declared, lambda: sketch_of(first.model, first.target).read, trial
-    )
+    return with_fewest_sizes(first.model, first.declared, lambda: own().read, trial)

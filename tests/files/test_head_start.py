@@ -3,10 +3,12 @@ import sys
 from concurrent.futures import wait
 
 import numpy as np
+import onnx
 import pytest
 from safetensors.numpy import load_file
-from support.models import floats
+from support.models import floats, parse
 
+import unonnx
 from unonnx.files import head_start, safetensors
 from unonnx.files.head_start import HeadStart
 from unonnx.ir.tensor import Data, Extent
@@ -61,6 +63,18 @@ def test_a_fault_in_the_background_changes_no_byte(tmp_path, tensors, monkeypatc
     monkeypatch.setattr(os, call, refuse, raising=False)
     written(tmp_path / "second", tensors.values(), tensors)
     assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_conversion_puts_its_kernels_first_and_keeps_every_weight(tmp_path, monkeypatch, external):
+    monkeypatch.setattr(head_start, "_WORTHWHILE", 0)
+    matrix, kernel = floats(128, 256), floats(64, 128, 3, seed=1)
+    model = parse("g (float[n,128,128] x) => (y) { h = MatMul(x, m) y = Conv(h, k) }", m=matrix, k=kernel)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=external)
+    unonnx.convert(tmp_path / "m.onnx", tmp_path / "out")
+    path = tmp_path / "out" / "model.safetensors"
+    assert path.read_bytes().endswith(kernel.tobytes() + matrix.T.tobytes())
+    assert sorted(array.shape for array in load_file(path).values()) == [(64, 128, 3), (256, 128)]
 
 
 def test_nothing_shows_until_it_is_handed_over(tmp_path, tensors):

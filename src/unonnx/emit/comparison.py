@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from unonnx.emit.select.likeness import likeness
-from unonnx.emit.select.probe import Prober
+from unonnx.emit.select.probe import Finding, Findings, Prober
 from unonnx.emit.state import SharedState
-from unonnx.emit.syntax.code import Expr, Var, fingerprint, statements
+from unonnx.emit.syntax.code import Expr, Stmt, Var, fingerprint, statements
 from unonnx.errors import UnsupportedError
 from unonnx.ir.dims import symbols
 from unonnx.ir.graph import Model, Node
@@ -22,13 +21,18 @@ class Sketch(NamedTuple):
     read: set[str]  # the symbols whose values that code reads
 
 
-def sketch(shared: SharedState) -> Sketch:
-    prober, found = Prober(shared, {}), Sketch([], set())
-    known: dict[Hashable, Hashable] = {}
+def sketch(shared: SharedState, probed: Findings) -> Sketch:
+    prober, found = Prober(shared, probed), Sketch([], set())
+    known: dict[Stmt, Hashable] = {}
     for node in _steps(shared.model):
-        if (key := likeness(node, shared.tree) or node) not in known:
-            known[key] = _code(prober, node, found.read)
-        found.code.append(known[key])
+        try:
+            finding = prober.finding(node)
+        except UnsupportedError:  # writing the code will say why
+            found.code.append(node)
+            continue
+        if (last := finding.code[-1]) not in known:
+            known[last] = _code(finding, found.read)
+        found.code.append(known[last])
     cache = find_cache(shared.model)  # which changes how the model is called
     found.code.append(cache and cache.outputs)
     return found
@@ -48,16 +52,13 @@ def _steps(model: Model) -> list[Node]:
     return [node for node in model.graph.walk() if node.op != SIZES] + [model.graph.sink]
 
 
-def _code(prober: Prober, node: Node, read: set[str]) -> Hashable:
-    try:
-        block, sizes = prober.code(node)
-    except UnsupportedError:  # writing the code will say why
-        return node
-
+def _code(finding: Finding, read: set[str]) -> Hashable:
     def anonymous(tree: Expr) -> Hashable | None:
         if not isinstance(tree, Var):
             return None
-        read.update(symbols(sizes.get(tree, 0)))
+        read.update(symbols(finding.sizes.get(tree, 0)))
         return tree.kind
 
-    return tuple((s.form, *(fingerprint(tree, anonymous) for tree in s.values)) for s in statements(block))
+    return tuple(
+        (s.form, *(fingerprint(tree, anonymous) for tree in s.values)) for s in statements(finding.code)
+    )

@@ -139,7 +139,7 @@ class Node:
     def input(self, key: int | str) -> Value | None:
         """An input by position or by its name in the schema. None when it is omitted."""
         if isinstance(key, str):
-            names = self.signature.inputs
+            names = signature(self.op, self.version).inputs
             if key not in names:
                 return None
             key = names.index(key)
@@ -149,7 +149,7 @@ class Node:
         """An attribute, else its default in the node's own opset, else `default`."""
         if name in self.attributes:
             return self.attributes[name]
-        return self.signature.defaults.get(name, default)
+        return signature(self.op, self.version).defaults.get(name, default)
 
     def has(self, name: str) -> bool:
         """Whether an argument is given, as an input or as an attribute."""

@@ -19,7 +19,7 @@ from unonnx.ir.ops.legacy import own_name
 from unonnx.ir.ops.signatures import qualified
 from unonnx.ir.origin import InFile, Place, Route
 from unonnx.ir.tensor import Data
-from unonnx.ir.types import DType, TensorType
+from unonnx.ir.types import DType, TensorType, Type
 from unonnx.progress import tracked
 from unonnx.reader import checks
 from unonnx.reader.declared import read_dtype, read_type
@@ -90,6 +90,7 @@ class GraphReader:
     scopes: bool = True
     known: dict[Place, Data] = field(default_factory=dict)
     definitions: list[tuple[GraphProto, dict[str, Value]]] = field(default_factory=list)
+    _types: dict[bytes, Type] = field(default_factory=dict)  # a file declares few that differ
     _calls: Counter[Scope] = field(default_factory=Counter)
 
     def graph(self, proto: GraphProto, frame: Frame) -> Graph:
@@ -138,8 +139,10 @@ class GraphReader:
     def _declare(self, infos: Iterable[ValueInfoProto], frame: Frame) -> None:
         for info in infos:
             value = frame.names.get(info.name)
-            if value is not None and info.type.WhichOneof("value"):
-                value.declared = read_type(info.type, info.name, self._declared_dim)
+            if value is not None and (proto := info.type).WhichOneof("value"):
+                if (key := proto.SerializeToString()) not in self._types:
+                    self._types[key] = read_type(proto, info.name, self._declared_dim)
+                value.declared = self._types[key]
 
     def _declared_dim(self, name: str, axis: int = 0) -> Dim:
         if name in self.dims:

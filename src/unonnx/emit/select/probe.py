@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from unonnx.emit import roles
 from unonnx.emit.context import Context
@@ -13,7 +13,7 @@ from unonnx.emit.select.binding import spell
 from unonnx.emit.select.likeness import carried_over, likeness, new_layer
 from unonnx.emit.select.sizes import INTEGER
 from unonnx.emit.state import SharedState
-from unonnx.emit.syntax.code import Block, Expr, Kind, Var, fingerprint, name, stmt
+from unonnx.emit.syntax.code import Block, Expr, Kind, Stmt, Var, fingerprint, name
 from unonnx.errors import UnsupportedError
 from unonnx.ir.dims import Dim
 from unonnx.ir.graph import Graph, Node, Value
@@ -23,7 +23,16 @@ from unonnx.ir.tensor import Data
 from unonnx.structure.host import DIM
 from unonnx.structure.tree import Layer, Member, Storage, Stored
 
-Findings = dict[Hashable, tuple[Node, list[Value], Storage]]  # by likeness: the node, and its operands then
+
+class Finding(NamedTuple):
+    node: Node
+    operands: list[Value]  # when it was probed
+    storage: Storage
+    code: Block  # with the layer's constructor
+    sizes: dict[Var, Dim]  # what each variable for a size in that code stands for
+
+
+Findings = dict[Hashable, Finding]  # by likeness
 
 
 class Prober:
@@ -43,52 +52,54 @@ class Prober:
 
     def storage(self, node: Node, layers: bool) -> Storage | None:
         try:
-            found = self._storage(node) if layers else self._run(node, layers=False)
+            found = self._storage(node) if layers else self._run(node, layers=False).storage
         except UnsupportedError:
             return None
         if found.layer is not None and (role := roles.layer_name(node)):
             return replace(found, layer=replace(found.layer, name=role))
         return found
 
-    def code(self, node: Node) -> tuple[Block, dict[Var, Dim]]:
-        """With the layer's constructor, and the size that each variable for one stands for."""
-        probe = _Probe(self, layers=True)
-        probe.node = node
-        results = spell(probe, node) if node.outputs else list(map(probe.tensor, node.operands))
-        results += [probe.found_layer.constructor] if probe.found_layer else []
-        return [*probe.body, stmt("do", [], [tree for tree in results if tree is not None])], probe.sizes
+    def finding(self, node: Node) -> Finding:
+        """Of this node, or of one that is like it."""
+        key = likeness(node, self.shared.tree)
+        return self.known.get(key) or self._learn(key, node)
 
     def _storage(self, node: Node) -> Storage:
         if (key := likeness(node, self.shared.tree)) not in self.known:
-            return self._learn(key, node)
-        first, operands, found = self.known[key]
+            return self._learn(key, node).storage
+        first, operands, found, *_ = self.known[key]
         if first is not node or operands != node.operands:
             if (own := carried_over(found, operands, node)) is None:
-                return self._run(node, layers=True)
+                return self._run(node, layers=True).storage
             found = own
         if self._is_checked:
-            assert _outline(found) == _outline(self._run(node, layers=True)), f"{node} is not like {first}"
+            assert _outline(found) == _outline(self._run(node, layers=True).storage), (
+                f"{node} is not like {first}"
+            )
         return found
 
-    def _learn(self, key: Hashable | None, node: Node) -> Storage:
+    def _learn(self, key: Hashable | None, node: Node) -> Finding:
         found = self._run(node, layers=True)
         if key is not None:
-            self.known[key] = node, list(node.operands), found
+            self.known[key] = found
         return found
 
-    def _run(self, node: Node, *, layers: bool) -> Storage:
+    def _run(self, node: Node, *, layers: bool) -> Finding:
         probe = _Probe(self, layers)
         probe.node = node
         check_value = self.shared.language.check_value
         for value in (*node.operands, *node.outputs):
             if value.uses and value.data is None:
                 check_value(value)
+        trees: list[Expr | None] = []
         if node.op == "unonnx.Return":
-            for value in node.operands:
-                probe.tensor(value)
+            trees += map(probe.tensor, node.operands)
         elif node.op not in (SIZES, DIM):
-            spell(probe, node)
-        return Storage(list(probe.constants), probe.found_layer, probe.can_be_item)
+            trees += spell(probe, node)
+            trees += [probe.found_layer.constructor] if probe.found_layer else []
+        probe.add(Stmt("do", values=[tree for tree in trees if tree is not None]))
+        storage = Storage(list(probe.constants), probe.found_layer, probe.can_be_item)
+        return Finding(node, list(node.operands), storage, probe.body, probe.sizes)
 
     def can_hold(self, node: Node, stored: Stored) -> bool:
         """Whether all users of the weight could call one layer, or reach the weight inside it."""

@@ -30,6 +30,7 @@ def declare(op: str, inputs: str, **defaults: Any) -> None:
     """Describe an operator that onnx has no schema for. A final `*` marks a variadic input."""
     names = tuple(inputs.removesuffix("*").split())
     _declared[op] = Signature(names, defaults, variadic=inputs.endswith("*"))
+    signature.cache_clear()
 
 
 def declared() -> list[str]:
@@ -49,12 +50,10 @@ def schema(op: str, version: int = NEWEST) -> defs.OpSchema | None:
         return None
 
 
-def signature(op: str, version: int = NEWEST) -> Signature:
-    return _declared.get(op) or _from_schema(op, version)
-
-
 @cache
-def _from_schema(op: str, version: int) -> Signature:
+def signature(op: str, version: int = NEWEST) -> Signature:
+    if op in _declared:
+        return _declared[op]
     found = schema(op, version)
     if found is None:
         return Signature(since=version)

@@ -184,6 +184,7 @@ class Rules:
     def __init__(self, entries: Iterable[tuple[frozenset[str], Op | None, Rule]] = ()) -> None:
         self._entries = list(entries)
         self._by_op: dict[str, tuple[Rule, ...] | None] = {}  # None where a pattern looks at the ancestry
+        self._named = lru_cache(_ANCESTRIES_KEPT)(self._naming)
         self._by_ancestry = lru_cache(_ANCESTRIES_KEPT)(self._matching)
 
     def __add__(self, other: Rules) -> Rules:
@@ -196,19 +197,22 @@ class Rules:
     def candidates(self, node: Node) -> tuple[Rule, ...]:
         """The rules that may apply to this node."""
         if (op := node.op) not in self._by_op:
-            has_patterns = any(pattern and op in ops for ops, pattern, _ in self._entries)
+            has_patterns = any(pattern for pattern, _ in self._named(op))
             self._by_op[op] = None if has_patterns else self._matching((op,))
         found = self._by_op[op]
         return self._by_ancestry(ancestry_of(node)) if found is None else found
 
+    def _naming(self, op: str) -> list[tuple[Op | None, Rule]]:
+        return [(pattern, rule) for ops, pattern, rule in self._entries if op in ops or "*" in ops]
+
     def _matching(self, ancestry: Ancestry) -> tuple[Rule, ...]:
-        op = ancestry[0]
-        named = [entry for entry in self._entries if op in entry[0] or "*" in entry[0]]
-        return tuple(rule for _, pattern, rule in named if pattern is None or _may_match(pattern, ancestry))
+        named = self._named(ancestry[0])
+        return tuple(rule for pattern, rule in named if pattern is None or _may_match(pattern, ancestry))
 
     def _add(self, ops: Iterable[str], pattern: Op | None, rule: Rule) -> None:
         self._entries.append((frozenset(ops), pattern, rule))
         self._by_op.clear()
+        self._named.cache_clear()
         self._by_ancestry.cache_clear()
 
     def on(self, *ops: str) -> Callable[[Rule], Rule]:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from math import dist, hypot
+from functools import lru_cache
+from math import dist, hypot, prod
 from operator import add, mul
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
-
-import numpy as np
 
 from unonnx.ir.tensor import Array, Data
 
@@ -36,36 +35,46 @@ def glance(data: Data) -> Glance:
 
 
 def _is_noise(array: Array) -> bool:
-    width = next((size for size in reversed(array.shape) if size > 1), 1)
-    matrix = array.reshape(-1, width)
-    block = matrix[_middle(len(matrix)), _middle(width)].astype(np.float64)
-    rows: list[list[float]] = block[_middle(len(block), 2)][:2].tolist()
-    columns: list[list[float]] = block.T[_middle(len(block.T), 2)][:2].tolist()
-    along_axes = [lines for lines in (rows, columns) if len(lines[0]) > 2]
-    size = max((hypot(*line) for lines in along_axes for line in lines), default=0.0)
-    return size > 0 and all(_are_noise(lines, _CLEAR_MISS * size) for lines in along_axes)
+    matrix_shape, blocks = _plan(array.shape)
+    matrix = array.reshape(matrix_shape)
+    along_axes: list[list[list[float]]] = [(matrix.T if down else matrix)[at].tolist() for down, at in blocks]
+    miss = _CLEAR_MISS * max((hypot(*line) for lines in along_axes for line in lines), default=0.0)
+    for lines in along_axes:
+        first, last = lines[0], lines[-1]
+        if not (_is_erratic(first, miss) and (last is first or _is_erratic(last, miss))):
+            return False
+        if not (_is_lopsided(first, miss) or _is_lopsided(last, miss)):
+            return False
+    return miss > 0
 
 
-def _middle(count: int, wanted: int = _STRETCH) -> slice:
-    margin = max(count - wanted, 0) // 2
-    return slice(margin, count - margin)
+@lru_cache(1024)
+def _plan(shape: tuple[int, ...]) -> tuple[tuple[int, int], list[tuple[bool, tuple[slice, slice]]]]:
+    """The shape as a matrix. Then two neighbours among its rows and among its columns, if they are long.
+
+    It takes two, since a table may have sines and cosines in turn.
+    """
+    width = next((size for size in reversed(shape) if size > 1), 1)
+    height = prod(shape) // width
+    blocks = []
+    for down, count, length in ((False, height, width), (True, width, height)):
+        first, margin = max(count // 2 - 1, 0), max(length - _STRETCH, 0) // 2
+        if length > 2:
+            blocks.append((down, (slice(first, first + 2), slice(margin, length - margin))))
+    return (height, width), blocks
 
 
-def _are_noise(lines: list[list[float]], miss: float) -> bool:
-    """Two neighbours, since a table may have sines and cosines in turn."""
-    return all(_is_uneven(line, miss) for line in lines) and any(_is_lopsided(line, miss) for line in lines)
-
-
-def _is_uneven(line: list[float], miss: float) -> bool:
+def _is_erratic(line: list[float], miss: float) -> bool:
     """No mask, filter bank, ramp or round numbers, and no sinusoid: x[n-1] + x[n+1] = factor * x[n]."""
     if len({0.0, *line}) <= len(line) or line[0] * 4 % 1 == line[1] * 4 % 1 == 0:
         return False
+    if len(line) > 3 and sorted(line, reverse=line[0] > line[1]) == line:
+        return False
     if len(line) < _SHORTEST_WAVE:
-        return len(line) == 3 or sorted(line) not in (line, line[::-1])
+        return True
     middle, around = line[1:-1], list(map(add, line, line[2:]))
-    explained = sum(map(mul, middle, around)) / hypot(*middle)
-    whole = hypot(*around)
-    return whole * whole - explained * explained > miss * miss and sorted(line) not in (line, line[::-1])
+    whole, explained = hypot(*around), sum(map(mul, middle, around)) / hypot(*middle)
+    return whole * whole - explained * explained > miss * miss
 
 
 def _is_lopsided(line: list[float], miss: float) -> bool:

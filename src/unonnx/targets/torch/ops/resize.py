@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -74,9 +75,14 @@ def _scales_alike(axis: _Axis) -> bool:
         return True
     if not isinstance(axis.scale, float):
         return False
-    old = np.array([axis.old]) if isinstance(axis.old, int) else np.arange(2, _LONGEST_AXIS)
-    new = (old.astype(np.float32) * np.float32(axis.scale)).astype(np.int64)
-    return bool(((new == np.floor(old * axis.scale)) & (new != old)).all())
+    return _sizes_agree(axis.old if isinstance(axis.old, int) else None, axis.scale)
+
+
+@lru_cache(64)
+def _sizes_agree(size: int | None, scale: float) -> bool:
+    old = np.arange(2, _LONGEST_AXIS) if size is None else np.array([size])
+    new = (old.astype(np.float32) * np.float32(scale)).astype(np.int64)
+    return bool(((new == np.floor(old * scale)) & (new != old)).all())
 
 
 def _nearest_mode(c: Context, axes: list[_Axis], coordinates: str) -> str | None:
