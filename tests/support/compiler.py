@@ -19,6 +19,11 @@ def with_scopes_found(model):
     return found
 
 
+def tree_of(model, **options):
+    """The modules, with the steps of their functions."""
+    return compile_model(model, Options(**options), until="structure")[1].structure
+
+
 def files_of(model, **options):
     """The generated text, by path. Nothing is written."""
     return compile_model(model, Options(**options))[1].files

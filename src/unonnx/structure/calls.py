@@ -25,7 +25,8 @@ def split_calls(
         return [run]
     own = set(run)
     inputs = {value for node in run for value in reads[node] if value.producer not in own}
-    if is_authors and (len(inputs) < count or any(len(node.scope) > len(module) + 1 for node in run)):
+    may_loop = len(inputs) < count or any(len(node.scope) > len(module) + 1 for node in run)
+    if is_authors and may_loop and not _is_repeated_item(run, module, inputs):
         return [run]
     call_of: dict[Node, int] = {}
     turns: Counter[Value] = Counter()
@@ -42,3 +43,13 @@ def split_calls(
     for node in run:
         calls[call_of[node]].append(node)
     return [call for call in calls if call]
+
+
+def _is_repeated_item(run: list[Node], module: Scope, inputs: set[Value]) -> bool:
+    """Whether it is an item of a list that only feeds itself. One that steps through a sequence does not."""
+    own = set(run)
+    results = [v for node in run for v in node.outputs if not own.issuperset(v.users)]
+    steps_through = any(
+        node.op in ("Gather", "Slice", "Split") and node.operands[0] in inputs for node in run
+    )
+    return module[-1].isdigit() and len(results) == 1 and not steps_through

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import pairwise
 
 from unonnx.ir.graph import Graph, Model, Node, Scope, Value
 from unonnx.ir.paths import is_within, without_numbers
 from unonnx.structure.calls import split_calls
 from unonnx.structure.discover.keys import weights_of
 from unonnx.structure.discover.scopes import has_authors_scopes
-from unonnx.structure.schedule import cluster, running_order
+from unonnx.structure.order import ordered
+from unonnx.structure.schedule import cluster
 from unonnx.structure.tree import Function, Member, Tree, is_index
 
 SMALLEST_WEIGHTLESS = 6  # nodes; anything shorter reads better in place
@@ -24,10 +26,35 @@ def cut_into_functions(model: Model, tree: Tree) -> None:
     main.steps = cutter.graph_steps(model.graph, tree.root)
     for module in cutter.modules.values():
         _put_usual_call_first(module.functions)
-    kinds = {member: without_numbers(member.path) for member in tree.root.branches() if member.is_list}
-    long = {kinds[held] for held in kinds if sum(bool(item.functions) for item in held.children.values()) > 1}
-    for held, kind in kinds.items():
-        held.has_long_peer = kind in long and held.parent is not None and held.parent.name[-1:].isdigit()
+    _match_short_lists([member for member in tree.root.branches() if member.is_list], cutter.is_authors)
+
+
+def _match_short_lists(lists: list[Member], is_authors: bool) -> None:
+    """A list of one item is written like the longer ones in like modules, so that all share a class."""
+    peers: dict[Hashable, list[Member]] = defaultdict(list)
+    for held in lists:
+        if not is_authors and held.parent is not None and len(held.parent.children) > 1:
+            peers[held.name, frozenset(held.parent.children)].append(held)
+        if any(name[-1:].isdigit() for name in held.path[:-1]):
+            peers[without_numbers(held.path)].append(held)
+    for alike in peers.values():
+        calls = {held: [call for item in held.children.values() for call in item.functions] for held in alike}
+        if any(len({call.module for call in found}) > 1 for found in calls.values()):
+            are_chains = all(map(_is_chain, calls.values()))
+            for held in alike:
+                held.has_long_peer = True
+                held.is_called |= are_chains and len(calls[held]) == 1
+
+
+def _is_chain(calls: list[Function]) -> bool:
+    """Whether each takes only the result of the one before, which nothing else takes."""
+    if not all(len(call.inputs) == len(call.outputs) == 1 for call in calls):
+        return False
+    return all(
+        before.outputs == call.inputs
+        and all(is_within(u.scope, call.module.path) for u in call.inputs[0].users)
+        for before, call in pairwise(calls)
+    )
 
 
 def _put_usual_call_first(functions: list[Function]) -> None:
@@ -102,8 +129,11 @@ class _Cutter:
         for run in runs:
             callee = group_of[run[0]]
             results = [value for node in run for value in node.outputs if value in shared]
-            is_fragment = run_counts[callee] > 1 and len(run) < _SMALLEST_FRAGMENT
-            if isinstance(callee, Member) and results and not (is_fragment and self._is_partial(run, callee)):
+            if (
+                isinstance(callee, Member)
+                and results
+                and not self._is_slight(run, callee, run_counts[callee])
+            ):
                 steps.append(self._function(callee, run, results))
             else:
                 steps += run
@@ -117,7 +147,7 @@ class _Cutter:
                 self._find_list_item(step, module)
                 for graph in step.subgraphs:
                     self.tree.subgraphs[graph] = self.graph_steps(graph, module)
-        return self._ordered(steps, outputs)
+        return ordered(steps, outputs, self.reads, self.tree, module)
 
     def _calls(self, run: list[Node], callee: Hashable) -> list[list[Node]]:
         if not isinstance(callee, Member):
@@ -133,8 +163,12 @@ class _Cutter:
         can_move = not any(node.subgraphs or weights_of(node) or node in self.tree.layers for node in strays)
         return modules.pop() if is_one_call and can_move else None
 
-    def _is_partial(self, run: list[Node], callee: Member) -> bool:
-        """Whether a short run is less than a whole call, which uses every layer of the module."""
+    def _is_slight(self, run: list[Node], callee: Member, runs: int) -> bool:
+        """Whether it is short, and holds nothing or is less than a whole call, which uses every layer."""
+        if len(run) >= _SMALLEST_FRAGMENT:
+            return False
+        if runs == 1:
+            return not callee.is_called and not any(member.is_leaf for member in callee.walk())
         layers = {member for member in callee.walk() if member.layer}
         return not layers or layers != {self.tree.layers[node] for node in run if node in self.tree.layers}
 
@@ -152,35 +186,6 @@ class _Cutter:
         function.inputs = self.reads[function] = list(taken)
         module.functions.append(function)
         return function
-
-    def _ordered(self, steps: list[Node | Function], outputs: Sequence[Value]) -> list[Node | Function]:
-        order = running_order(steps, outputs, self.reads.__getitem__)
-        calls: dict[Member, list[Function]] = defaultdict(list)
-        for step in order:
-            if isinstance(step, Function) and step.module.parent and step.module.parent.is_list:
-                calls[step.module.parent].append(step)
-        for items in calls.values():
-            self._prepare_first(order, items)
-        return order
-
-    def _prepare_first(self, order: list[Node | Function], items: list[Function]) -> None:
-        """What several items of a list share, such as a second kind of mask, is made before the first."""
-        takers = Counter(value for item in items for value in item.inputs)
-        wanted = {value for value, count in takers.items() if count > 1} - set(items[0].inputs)
-        if not wanted:
-            return
-        span = slice(order.index(items[0]), order.index(items[-1]))
-        tied = {value for item in items for value in item.outputs}
-        for step in order[span]:
-            if not tied.isdisjoint(self.reads[step]):
-                tied.update(step.outputs)
-        wanted -= tied
-        early: set[Node | Function] = set()
-        for step in reversed(order[span]):
-            if not wanted.isdisjoint(step.outputs):
-                early.add(step)
-                wanted.update(self.reads[step])
-        order[span] = sorted(order[span], key=lambda step: step not in early)
 
     def _find_list_item(self, node: Node, module: Member) -> None:
         """Note a node that was a whole item of one of the module's lists, such as an nn.ReLU."""
@@ -209,13 +214,16 @@ def _is_list(member: Member, names: list[str]) -> bool:
 
 def _main_first(module: Member, results: list[Value]) -> list[Value]:
     """What is computed last is the main result. Not so in a pyramid, or in tables such as cos and sin."""
-    last = None if _is_pyramid(results) or not module.parameter_count else results[-1].producer
+    last = None if _is_pyramid(module, results) or not module.parameter_count else results[-1].producer
     return sorted(results, key=lambda value: (value.producer is not last, _output_position(value)))
 
 
-def _is_pyramid(results: list[Value]) -> bool:
+def _is_pyramid(module: Member, results: list[Value]) -> bool:
     shapes = {value.shape or () for value in results}
-    return len(shapes) == len(results) > 2 and {len(shape) for shape in shapes} == {4}
+    if len(shapes) < len(results) or {len(shape) for shape in shapes} != {4}:
+        return False
+    # Of two maps, one that leads to the other is only kept for later.
+    return len(results) > 2 or not any(is_within(user.scope, module.path) for user in results[0].users)
 
 
 def _output_position(value: Value) -> int:

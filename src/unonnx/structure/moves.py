@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import cache
 
 from unonnx.ir.graph import Graph, Node, Scope, Value
-from unonnx.ir.ops.traits import CHANNEL_NORMS
+from unonnx.ir.ops.signatures import SIZES
+from unonnx.ir.ops.traits import CHANNEL_NORMS, REARRANGING
 from unonnx.ir.paths import common_scope, is_within
 from unonnx.structure.discover.keys import weights_of
 from unonnx.structure.host import DIM
@@ -43,21 +44,70 @@ def unshare(graph: Graph) -> None:
         nodes.append(node)
         if not _is_worth_copying(node, module_of):
             continue
-        copies: dict[Scope, Node] = {}
-        for user, position in list(node.output.uses):
-            if (scope := module_of(user)) not in copies:
-                copies[scope] = Node(
-                    node.op,
-                    node.inputs,
-                    [Value(type=node.output.type)],
-                    node.attributes,
-                    name=node.name,
-                    scope=scope,
-                )
-            user.set_input(position, copies[scope].output)
-        node.detach()
-        nodes[-1:] = copies.values()
+        nodes[-1:] = _copies(node, {user: module_of(user) for user in node.output.users})
     graph.nodes = nodes
+
+
+def _copies(node: Node, homes: dict[Node, Scope]) -> list[Node]:
+    """Replace the node by one in each scope. `homes` says which each user takes."""
+    copies: dict[Scope, Node] = {}
+    for user, position in list(node.output.uses):
+        if (scope := homes[user]) not in copies:
+            result = Value(type=node.output.type, elements=node.output.elements)
+            copies[scope] = Node(node.op, node.inputs, [result], node.attributes, name=node.name, scope=scope)
+        user.set_input(position, copies[scope].output)
+    node.detach()
+    return list(copies.values())
+
+
+def localize_views(graph: Graph) -> None:
+    """Make a view where it is used, if its tensor is there anyway. So only one of the two is passed."""
+    module_of, nodes = cache(_module_of), list[Node]()
+
+    @cache
+    def reach(tensor: Value) -> frozenset[Scope]:
+        """The modules that take the tensor for more than a view."""
+        return frozenset().union(*(_prefixes(module_of(u)) for u in tensor.users if u.op not in REARRANGING))
+
+    for node in graph.nodes:
+        nodes.append(node)
+        if node.op not in REARRANGING or any(value.data is None for value in node.operands[1:]):
+            continue
+        users = {user: module_of(user) for user in node.output.users}
+        if node.operands[0].data is not None or set(users.values()) <= {node.scope}:
+            continue
+        is_own = any(is_within(user.scope, node.scope) for user in users)
+        homes = {
+            user: _home_of_view(node, scope, reach(node.operands[0]), module_of) if is_own else node.scope
+            for user, scope in users.items()
+        }
+        if set(homes.values()) != {node.scope}:
+            nodes[-1:] = _copies(node, homes)
+    graph.nodes = nodes
+
+
+def sink_fills(graph: Graph) -> None:
+    """A tensor that is made from sizes alone is made in the one module that takes it."""
+    for node in graph.nodes:
+        if node.op in ("ConstantOfShape", "Range") and all(map(_is_size, node.operands)):
+            home = common_scope(map(_module_of, node.output.users))
+            if is_within(home, node.scope) and not any(name.isdigit() for name in home[len(node.scope) :]):
+                node.scope = home
+
+
+def _is_size(value: Value) -> bool:
+    return value.producer.op == SIZES if value.producer else value.data is not None
+
+
+def _home_of_view(
+    view: Node, user: Scope, reach: frozenset[Scope], module_of: Callable[[Node], Scope]
+) -> Scope:
+    home = max(_prefixes(user) & reach, key=len, default=())
+    if is_within(home, view.scope):
+        return home
+    left = view.scope[: len(common_scope([view.scope, user])) + 1]
+    leaves_anyway = any(not is_within(module_of(other), left) for other in view.operands[0].users)
+    return home if leaves_anyway and not is_within(user, view.scope) else view.scope
 
 
 def _module_of(node: Node) -> Scope:

@@ -12,7 +12,9 @@ from unonnx.structure.moves import (
     hoist_joins,
     hoist_opening_sums,
     hoist_shared,
+    localize_views,
     nest,
+    sink_fills,
     sink_splits,
     unshare,
 )
@@ -31,7 +33,9 @@ def recover(model: Model, tree: Tree, probe: Probe, *, flat: bool, calls_lists: 
             node.scope = from_root(node.scope)
         model.class_names = {from_root(scope): name for scope, name in model.class_names.items()}
         unshare(model.graph)
+        localize_views(model.graph)
         hoist_from_calls(model.graph)
+        sink_fills(model.graph)
         sink_splits(model.graph)
         hoist_joins(model.graph)
         hoist_opening_sums(model.graph)

@@ -98,7 +98,99 @@ class UNet(nn.Module):
         return x
 
 
+class Double(nn.Sequential):
+    def __init__(self, width):
+        super().__init__(
+            nn.Conv2d(width, 4, 3, padding=1), nn.ReLU(), nn.Conv2d(4, 4, 3, padding=1), nn.ReLU()
+        )
+
+
+class PlainUNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down, self.up = (nn.ModuleList(Double(width) for _ in range(3)) for width in (4, 8))
+        self.middle, self.grow = Double(4), nn.ModuleList(nn.ConvTranspose2d(4, 4, 2, 2) for _ in range(3))
+
+    def forward(self, x):
+        x, skips = x.repeat(1, 1, 2, 2), []
+        for block in self.down:
+            skips.append(x := block(x))
+            x = F.max_pool2d(x, 2)
+        x = self.middle(x)
+        for grow, block in zip(self.grow, self.up, strict=True):
+            x = block(torch.cat([grow(x), skips.pop()], 1))
+        return x
+
+
+class CrossStage(nn.Module):
+    def __init__(self, depth):
+        super().__init__()
+        self.widen, self.mix = nn.Conv2d(4, 8, 1), nn.Conv2d(8, 4, 1)
+        self.blocks = nn.Sequential(*(Basic(4, 4) for _ in range(depth)))
+
+    def forward(self, x):
+        x, y = self.widen(x).relu().chunk(2, 1)
+        return self.mix(torch.cat([self.blocks(x), y], 1)).relu()
+
+
+class Parallel(nn.Module):
+    """Its terms are added one by one."""
+
+    def __init__(self):
+        super().__init__()
+        self.branches = nn.ModuleList(nn.Conv2d(4, 4, 3, padding=1) for _ in range(4))
+
+    def forward(self, x):
+        y = x
+        for branch in self.branches:
+            y = y + branch(x)
+        return y.relu()
+
+
+class Widening(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.a, self.b = nn.Conv2d(width, 6, 1), nn.Conv2d(6, width + 1, 3, padding=1)
+
+    def forward(self, x):
+        same, new = self.b(self.a(x).relu()).split([x.shape[1], 1], 1)
+        return torch.cat([same + x, new], 1)
+
+
+class Flattening(nn.Module):
+    """It works on a sequence, and gives back a grid."""
+
+    def __init__(self):
+        super().__init__()
+        self.attention, self.mlp = Attention(), Mlp()
+
+    def forward(self, x):
+        y = (x + self.attention(x)).flatten(1, 2)
+        return (y + self.mlp(y)).reshape(x.shape)
+
+
+class Merging(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.reduce = nn.LayerNorm(16), nn.Linear(16, 4)
+
+    def forward(self, x):
+        batch, height, width, _ = x.shape
+        x = x.reshape(batch, height // 2, 2, width // 2, 2, 4).permute(0, 1, 3, 4, 2, 5)
+        return self.reduce(self.norm(x.flatten(3)))
+
+
+def merging_stages():
+    stages = (Stage(*[Merging()] * (index > 0), Flattening(), Flattening()) for index in range(3))
+    return nn.Sequential(nn.ZeroPad3d((0, 0, 2, 2, 2, 2)), *stages)
+
+
 NETWORKS = {
+    "plain_unet": PlainUNet,
+    "cross_stage": lambda: nn.Sequential(CrossStage(1), CrossStage(3), CrossStage(2)),
+    "parallel": lambda: nn.Sequential(*(Parallel() for _ in range(3))),
+    "widening": lambda: nn.Sequential(*(Widening(width) for width in (4, 5, 6))),
+    "merging": merging_stages,
     "resnet": lambda: nn.Sequential(
         *(Stage(Basic(width - 1, width), Basic(width, width)) for width in (5, 6, 7))
     ),
@@ -133,6 +225,32 @@ def test_each_block_is_a_module(name, tmp_path):
         if type(module).__module__ == __name__ and weights_in(module) not in found:
             missing[type(module).__name__] += 1
     assert not missing
+
+
+def test_stages_share_a_class_whose_first_has_no_downsampling(tmp_path):
+    stages = nameless(merging_stages(), tmp_path).module.stages
+    assert len({type(stage) for stage in stages}) == 1
+    assert [isinstance(stage.downsample, nn.Identity) for stage in stages] == [True, False, False]
+    assert len({type(block) for stage in stages for block in stage.layers}) == 1
+
+
+def test_a_list_of_one_block_is_of_the_class_of_longer_ones(tmp_path):
+    blocks = nameless(NETWORKS["cross_stage"](), tmp_path).module.blocks
+    assert len({type(block) for block in blocks}) == 1
+    assert [len(block.blocks) for block in blocks] == [1, 3, 2]
+
+
+def test_like_terms_of_a_sum_are_a_list(tmp_path):
+    module = nameless(NETWORKS["parallel"](), tmp_path).module
+    assert [len(block.branches) for block in module.blocks] == [4, 4, 4]
+
+
+def test_blocks_that_take_turns_with_other_steps_are_lists(tmp_path):
+    module = nameless(PlainUNet(), tmp_path).module
+    lengths = {
+        name: len(child) for name, child in module.named_children() if isinstance(child, nn.ModuleList)
+    }
+    assert lengths == {"down_blocks": 3, "upsamples": 3, "up_blocks": 3}
 
 
 def test_the_order_of_operands_makes_no_other_class(tmp_path):

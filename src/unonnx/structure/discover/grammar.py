@@ -8,21 +8,23 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
-from itertools import islice, pairwise, takewhile
-from typing import Literal
+from itertools import takewhile
 
-from unonnx.ir.ops.traits import VIEWS
-from unonnx.structure.discover.inner import name_branches, name_cores
+from unonnx.structure.discover.ends import attach_ends, attach_gates, attach_projections, attach_to_layers
+from unonnx.structure.discover.inner import name_branches, name_cores, name_head, name_inputs
+from unonnx.structure.discover.stages import cut_into_stages, join_stages
 from unonnx.structure.discover.units import POSITION, Level, Unit
 
 _ROUNDS = 24  # each merges one pair of every family, so this bounds the parts of a block
-_MOST_CLINGING = 16  # nodes
 _FEWEST_LAYERS = 3  # in a list of single layers
+_FEWEST_DOUBLES = 3
 
 
 def find_repeats(top: Level) -> list[Unit]:
     regions = [region for unit in top.units() for region in _blocks(unit)]
-    bodies = {r.path for r in regions if r.kind == "residual" and r.family == r.path and len(r.path) > 1}
+    residuals = [r for r in regions if r.kind == "residual" and r.family == r.path and len(r.path) > 1]
+    bodies = {residual.path for residual in residuals}
+    _ignore_added_strides(residuals)
     for region in regions:
         if region.kind == "residual":
             name_cores(region)
@@ -31,24 +33,56 @@ def find_repeats(top: Level) -> list[Unit]:
     # Blocks that hold others are searched like the model itself.
     inner = {r: Level(r.parts) for r in regions if r.kind == "branches" or _holds_blocks(r)}
     levels = [top, *inner.values()]
+    # The layers of a residual are its own, whichever of them happen to stand beside a block.
+    open_levels = [top, *(level for region, level in inner.items() if region.kind == "branches")]
+    attach_gates(top)
+    # Two layers may match a block by chance, so branches have the first claim on them.
     for level in levels:
-        _match_bodies(level, bodies)
-    _attach_ends(levels, "block")
+        _match_bodies(level, {body for body in bodies if len(body) > 2})
+    attach_projections(levels)
+    for level in levels:
+        _match_bodies(level, bodies | _doubled_layers(top) if level is top else bodies)
+    attach_ends(levels, "block")
     # Whole blocks go first: what is left between them is then plain to see.
     _merge_pairs(levels, are_listed=False, only_blocks=True)
     _make_lists(levels, only_blocks=True)
-    _attach_ends(levels, "list")
+    attach_ends(levels, "list")
+    join_stages(top)
     for level in levels:
-        _attach_to_layers(level)
-    _merge_pairs(levels, are_listed=False)
-    while _make_lists(levels) | _merge_pairs(levels, are_listed=True):
+        attach_to_layers(level)
+    _merge_pairs(open_levels, are_listed=False)
+    while _make_lists(levels) | _merge_pairs(open_levels, are_listed=True):
         pass
+    name_inputs(top)
+    name_head(top)
     for region, level in inner.items():
         region.parts = level.units()
-        heavy = [part for part in region.parts if part.layers]
-        if len(heavy) == 1 and heavy[0].kind == "group":
+        heavy = [part for part in region.parts if part.layers and part.name != "shortcut"]
+        if len(heavy) == 1 and heavy[0].kind in ("group", "branches"):
             heavy[0].kind = "loose"  # it is all that the region does
     return top.units()
+
+
+def _ignore_added_strides(residuals: list[Unit]) -> None:
+    """A block that has one more layer than others, to stride with, is of their family."""
+    plain = {residual.path for residual in residuals if "down" not in residual.traits}
+    for residual in (residual for residual in residuals if residual.path not in plain):
+        shorter = (residual.path[:at] + residual.path[at + 1 :] for at in range(len(residual.path)))
+        residual.family = next((path for path in shorter if path in plain), residual.family)
+
+
+def _doubled_layers(level: Level) -> set[tuple[Hashable, ...]]:
+    """Two like layers are a block if, again and again, they are all there is before a skip connection."""
+    counts: Counter[tuple[Hashable, ...]] = Counter()
+    for first in level.units():
+        second = level.after(first) if first.kind == "layer" else None
+        if second is None or second.kind != "layer" or second.family != first.family:
+            continue
+        before = level.before(first)
+        is_whole = before is None or before.family != first.family
+        if is_whole and len(level.users[second]) > 1 and "down" not in second.traits:
+            counts[first.path + second.path] += 1
+    return {path for path, count in counts.items() if count >= _FEWEST_DOUBLES}
 
 
 def _holds_blocks(region: Unit) -> bool:
@@ -62,13 +96,6 @@ def _blocks(unit: Unit) -> Iterator[Unit]:
         yield unit
 
 
-def _chain(level: Level, first: Unit) -> Iterator[Unit]:
-    unit: Unit | None = first
-    while unit is not None:
-        yield unit
-        unit = level.after(unit)
-
-
 def _match_bodies(level: Level, bodies: set[tuple[Hashable, ...]]) -> None:
     """Layers that elsewhere have a residual around them are the same block without one."""
     beginnings = {body[:length] for body in bodies for length in range(1, len(body) + 1)}
@@ -78,7 +105,7 @@ def _match_bodies(level: Level, bodies: set[tuple[Hashable, ...]]) -> None:
         parts: list[Unit] = []
         longest: list[Unit] = []
         path: tuple[Hashable, ...] = ()
-        for unit in _chain(level, first):
+        for unit in level.chain(first):
             parts.append(unit)
             path += unit.path
             is_joined = unit is not first and len(level.sources[unit]) > 1
@@ -89,69 +116,6 @@ def _match_bodies(level: Level, bodies: set[tuple[Hashable, ...]]) -> None:
                 longest = list(parts)
         if longest:
             level.merge(longest, "chain")
-
-
-def _attach_ends(levels: list[Level], what: Literal["block", "list"]) -> None:
-    """Steps without layers join a block if they follow most of its family, and a list if they follow all."""
-    found = ((level, unit) for level in levels for unit in level.units() if unit.is_block)
-    units = [(level, unit) for level, unit in found if what == "block" or unit.kind == "list"]
-    sizes = Counter(unit.family for _, unit in units)
-    while units:
-        ends = [(level, unit, end) for level, unit in units if (end := _end_of(level, unit))]
-        ends = [found for found in ends if found[0] is levels[0] or found[2] not in found[0].escaping]
-        counts = Counter((unit.family, end.family) for _, unit, end in ends)
-        # A change of layout belongs to the block only if the next one needs it.
-        views = (found for found in ends if found[2].last.op in VIEWS)
-        needed = {(unit.family, end.family) for level, unit, end in views if _leads_to_block(level, end)}
-        units = []
-        for level, unit, end in ends:
-            count, size = counts[unit.family, end.family], sizes[unit.family]
-            is_idle = what == "block" and end.last.op in VIEWS and (unit.family, end.family) not in needed
-            if is_idle or end not in level.sources:
-                continue
-            if what == "block" and 2 * count > size and (count > 1 or end.kind == "activation"):
-                units.append((level, level.attach(unit, end)))
-            elif what == "list" and count == size > 1:
-                units.append((level, level.merge([unit, end], "stage", unit.family)))
-                unit.kind = "loose" if unit.kind == "stage" else unit.kind
-
-
-def _leads_to_block(level: Level, end: Unit) -> bool:
-    steps = islice(_chain(level, end), _MOST_CLINGING)
-    return any(user.is_block for step in takewhile(lambda u: u.is_light, steps) for user in level.users[step])
-
-
-def _end_of(level: Level, block: Unit) -> Unit | None:
-    end = level.after(block)
-    if end is None or not end.is_light or end.traits & {"pool", "resize", "summary"}:
-        return None
-    is_postnorm = block.kind == "residual" and "prenorm" not in block.traits
-    if end.kind == "norm" and not (is_postnorm or block.kind in ("list", "stage")):
-        return None
-    if len(level.sources[end]) == 1:
-        return end
-    # It may take a mask, but not the result of other layers.
-    others = (source for source in level.sources[end] if source is not block)
-    is_masked = all(source.is_light and len(level.users[source]) > 1 for source in others)
-    return end if is_masked and end.last.op != "Concat" else None
-
-
-def _attach_to_layers(level: Level) -> None:
-    """Other steps go with the layer before them, else with the one after them, else with each other."""
-    for unit in level.units():
-        before = level.before(unit) if unit.is_light and unit.kind != "summary" else None
-        if before is None or before.is_block or len(before.leaves) > _MOST_CLINGING:
-            continue
-        if before.layers or len(level.sources[before]) == 1:
-            level.merge([before, unit], "loose", before.family)
-    for unit in level.units():
-        before = level.before(unit) if unit.layers and not unit.is_block else None
-        if before and len(level.sources[before]) == 1 and all(map(_prepares, before.leaves)):
-            level.merge([unit, before], "loose", unit.family)
-
-
-def _prepares(leaf: Unit) -> bool:
-    return leaf.kind in ("norm", "resize", "summary") or leaf.last.op in VIEWS or leaf.last.op == "Pad"
 
 
 def _following(level: Level, unit: Unit) -> tuple[Unit, list[Unit]] | None:
@@ -214,8 +178,12 @@ def _can_pair(level: Level, first: Unit, second: Unit, only_blocks: bool) -> boo
         return False
     if first.family == second.family or (first.is_light and second.is_light):
         return False
-    if "summary" in second.traits and not second.is_block:
+    if "summary" in second.traits and "gate" not in second.traits and not second.is_block:
         return False  # the head of a classifier
+    if "gate" in (first.kind, second.kind) or (
+        first.is_block and not second.is_block and "up" in second.traits
+    ):
+        return False  # a gate ends what is before it, and an upsampling begins what is after it
     if first.is_light or second.is_light:
         return len(level.sources[first if first.is_light else second]) == 1
     return True
@@ -229,6 +197,7 @@ def _pair(level: Level, first: Unit, second: Unit, used_up: set[Hashable]) -> No
     for unit, other in ((first, second), (second, first)):
         # Attention and MLP make a layer, which stays one. So does a block that a stage is made of.
         is_layer = sum(part.kind == "residual" for part in unit.members()) > 1 and other.kind != "residual"
+        is_layer &= unit.kind == "group"
         is_whole = is_layer or other.kind == "list" or bool(other.traits & {"up", "down"})
         is_piece = unit.kind in ("group", "branches") and unit.family in used_up and not is_whole
         if is_piece or unit.kind == "stage":
@@ -243,7 +212,7 @@ def _make_lists(levels: list[Level], *, only_blocks: bool = False) -> bool:
         items = [unit for unit in run if not unit.is_light or unit.family == run[0].family]
         if not (run[0].family in listed or (not run[0].is_block and len(items) >= _FEWEST_LAYERS)):
             continue
-        for stage in _stages(run, items) if run[0].is_block else [run]:
+        for stage in cut_into_stages(run, items) if run[0].is_block else [run]:
             level.merge(stage, "list", run[0].family)
         changed = True
     return changed
@@ -260,24 +229,3 @@ def _runs(level: Level) -> Iterator[list[Unit]]:
             run += [*found[1], found[0]]
         seen.update(run)
         yield run
-
-
-def _stages(run: list[Unit], items: list[Unit]) -> list[list[Unit]]:
-    """A stage begins with a block that is built differently, to change the shape."""
-    widened = {unit for step, unit in pairwise(run) if step.is_light and step.last.op == "Concat"}
-    openers = {
-        item
-        for before, item in pairwise(items)
-        if item.last.output.shape != before.last.output.shape or (item in widened and before not in widened)
-        if item.form() != before.form() or "down" in item.traits - before.traits
-    }
-    if len(openers) == len(items) - 1:
-        return [run]
-    stages: list[list[Unit]] = [[]]
-    for unit in run:
-        if unit in openers:
-            while stages[-1][-1].is_light:
-                stages[-1].pop()
-            stages.append([])
-        stages[-1].append(unit)
-    return stages

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 from unonnx.structure.discover.units import ACTIVATIONS, POSITION, Level, Unit
+
+_SHORTEST_INPUT = 8  # nodes
+_SHORTEST_HEAD = 16
 
 
 def name_cores(residual: Unit) -> None:
@@ -13,7 +16,7 @@ def name_cores(residual: Unit) -> None:
         return
     level = Level(residual.parts)
     join = residual.parts[-1]
-    for source in list(level.sources[join]):
+    for source in _terms(level, join):
         end: Unit | None = source
         while end is not None and end.is_light:
             end = level.before(end) if end.kind != "input" else None
@@ -28,9 +31,20 @@ def name_cores(residual: Unit) -> None:
             end.name = end.name or ("output" if end.kind == "layer" and not end.parts else "")
         elif count > 1 and _is_mlp(layers, "prenorm" in residual.traits):
             level.merge(core, "part").name = "mlp"
-        elif count == 1 and len(residual.path) > 1 and _is_first(level, end):
-            end.name = "shortcut"
+        elif count < len(residual.path) and (steps := _plain_way(level, end)):
+            (level.merge(steps, "sequence") if count > 1 else end).name = "shortcut"
     residual.parts = level.units()
+
+
+def _terms(level: Level, join: Unit) -> list[Unit]:
+    """What a sum adds up, in however many steps."""
+    terms: list[Unit] = []
+    pending = [join]
+    while pending:
+        for source in level.sources[pending.pop()]:
+            is_partial = source.kind == "plain" and source.last.op == "Add" and level.after(source)
+            (pending if is_partial else terms).append(source)
+    return terms
 
 
 def _core(level: Level, end: Unit) -> list[Unit]:
@@ -53,10 +67,14 @@ def _is_mlp(layers: list[Unit], is_prenorm: bool) -> bool:
     return all(token[0] in dense for token in ends)  # type: ignore[index]
 
 
-def _is_first(level: Level, unit: Unit) -> bool:
-    while (before := level.before(unit)) and before.is_light:
-        unit = before
-    return all(source.kind == "input" for source in level.sources[unit])
+def _plain_way(level: Level, end: Unit) -> list[Unit]:
+    """The steps from the region's input to `end`, if they neither fork nor hold a block."""
+    steps = [end]
+    while (before := level.before(steps[0])) and not before.height:
+        steps.insert(0, before)
+    is_whole = all(source.kind == "input" for source in level.sources[steps[0]])
+    is_one_layer = sum(step.layers for step in steps) == 1
+    return steps if is_whole and (is_one_layer or all(map(is_plain_step, steps))) else []
 
 
 def name_branches(region: Unit, bodies: set[tuple[Hashable, ...]]) -> None:
@@ -81,6 +99,63 @@ def name_branches(region: Unit, bodies: set[tuple[Hashable, ...]]) -> None:
         elif len(path) == 1 and len(chains) > 1:
             next(unit for unit in chain if unit.layers).name = name
     region.parts = level.units()
+
+
+def name_inputs(level: Level) -> None:
+    """What turns the model's inputs into something that its blocks take is a module, if it is long enough."""
+    for end in level.units():
+        if end not in level.sources or end.is_block or not any(user.is_block for user in level.users[end]):
+            continue
+        cone = _cone(level, end)
+        leaves = [leaf for unit in cone for leaf in unit.leaves]
+        layers = {leaf.last.op for leaf in leaves if leaf.layers}
+        is_first = not any(source.is_block for unit in cone for source in level.sources[unit])
+        if not layers or "Conv" in layers or not is_first or len(leaves) < _SHORTEST_INPUT:
+            continue
+        if "Gather" in layers:
+            is_bias = end.last.output.tensor.rank == 4
+            _merge_cone(level, cone, "position_bias" if is_bias else "embeddings")
+        elif len(level.users[end]) > 1:
+            _merge_cone(level, cone, "conditioning")
+
+
+def name_head(level: Level) -> None:
+    """Like blocks that work side by side are one module with the long way from them to the model's result."""
+    ends = [unit for unit in level.sources if not level.users[unit]]
+    if len(ends) != 1 or not _is_slight(ends[0]):
+        return
+    cone = _cone(level, ends[0])
+    sources = {source: None for unit in cone for source in level.sources[unit] if source not in cone}
+    blocks = [source for source in sources if source.is_block and level.after(source)]
+    is_long = sum(len(unit.leaves) for unit in cone) >= _SHORTEST_HEAD
+    if is_long and len(blocks) > 2 and len({block.family for block in blocks}) == 1:
+        _merge_cone(level, cone, "head", blocks)
+
+
+def _cone(level: Level, end: Unit) -> dict[Unit, None]:
+    """The unit and all that serves only it, back to the blocks before it."""
+    cone, pending = {end: None}, [end]
+    while pending:
+        for source in level.sources[pending.pop()]:
+            is_own = source not in level.escaping and level.users[source].keys() <= cone.keys()
+            if is_own and source.kind != "input" and _is_slight(source) and source not in cone:
+                cone[source] = None
+                pending.append(source)
+    return cone
+
+
+def _merge_cone(level: Level, cone: Collection[Unit], name: str, blocks: Collection[Unit] = ()) -> None:
+    level.merge([*blocks, *cone], "part").name = name
+    for unit in cone:
+        unit.kind = "loose" if unit.is_block else unit.kind
+
+
+def _is_slight(unit: Unit) -> bool:
+    return not unit.is_block or unit.layers < 2 or only_looks_up(unit)
+
+
+def only_looks_up(unit: Unit) -> bool:
+    return unit.layers > 0 and all(leaf.last.op == "Gather" for leaf in unit.leaves if leaf.layers)
 
 
 def is_plain_step(unit: Unit) -> bool:

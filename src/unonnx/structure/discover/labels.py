@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 
 from unonnx.ir.graph import Node, Scope
-from unonnx.structure.discover.inner import is_plain_step
+from unonnx.structure.discover.inner import is_plain_step, only_looks_up
 from unonnx.structure.discover.keys import weights_of
+from unonnx.structure.discover.roles import alternating_lists, name_by_place, parallel_lists
 from unonnx.structure.discover.units import POSITION, Unit
 
 _LISTS = ("blocks", "layers", "stages")
+Listed = tuple[str, list[Unit]]  # a list's name and its items
 
 
 class Labels:
@@ -22,7 +24,7 @@ class Labels:
         self._families = Counter(map(_kind_of, merged))
         self._has_repeats = any(self._recurs(unit) for unit in merged if unit.is_block)
         self._homes: dict[Hashable, Scope] = {}
-        self._fill(units, (), taken)
+        self._fill(units, (), taken, is_top=True)
 
     def _recurs(self, unit: Unit) -> bool:
         return self._families[_kind_of(unit)] > 1
@@ -46,28 +48,41 @@ class Labels:
             if not unit.parts or (self._is_module(unit) and not is_wrapper):
                 yield unit
                 continue
-            if unit.kind == "layer" and unit.name != "conv":
+            if unit.kind == "layer" and unit.name not in ("conv", ""):
                 next(leaf for leaf in unit.leaves if leaf.layers).name = unit.name
             yield from self._members(unit.parts, is_layer)
 
-    def _fill(self, units: Iterable[Unit], scope: Scope, taken: set[str], *, is_layer: bool = False) -> None:
+    def _fill(
+        self,
+        units: Iterable[Unit],
+        scope: Scope,
+        taken: set[str],
+        *,
+        is_layer: bool = False,
+        is_top: bool = False,
+    ) -> None:
         members = sorted(self._members(units, is_layer), key=POSITION)
         self.scopes |= {unit.last: scope for unit in members}
-        if named := _named(members):
-            self._place_named(named, scope, taken)
+        if self._has_repeats and len(members) > 2 and sum(unit.layers for unit in members) > 2:
+            self._place_named(*_roles(members, is_top=is_top), scope, taken)
+        elif names := _named(members):
+            self._place_named(names, [], scope, taken)
 
-    def _place_named(self, names: dict[Unit, str], scope: Scope, taken: set[str]) -> None:
-        firsts = {_identity(unit): name for unit, name in names.items()}
-        totals, numbers = Counter(firsts.values()), Counter[str]()
-        for unit, name in names.items():
-            if (home := self._homes.get(_identity(unit))) is not None:
-                self._place(unit, home)
-                continue
-            numbers[name] += 1
-            label = f"{name}{numbers[name]}" if totals[name] > 1 else name
-            while label in taken:
-                label += "_"
-            self._place(unit, (*scope, label))
+    def _place_named(
+        self, names: dict[Unit, str], lists: list[Listed], scope: Scope, taken: set[str]
+    ) -> None:
+        everything: list[tuple[str, Unit | list[Unit]]] = [(name, unit) for unit, name in names.items()]
+        everything += lists
+        everything.sort(key=lambda entry: _first(entry[1]).position)
+        firsts = {_identity(_first(held)): name for name, held in everything}
+        labels = dict(zip(firsts, _labels(list(firsts.values()), taken), strict=True))
+        for _, held in everything:
+            path = (*scope, labels[identity := _identity(_first(held))])
+            if isinstance(held, Unit):
+                self._place(held, self._homes.get(identity, path))
+            else:
+                for index, item in enumerate(held):
+                    self._place(item, (*path, str(index)))
 
     def _place(self, unit: Unit, scope: Scope) -> None:
         self._homes.setdefault(_identity(unit), scope)
@@ -90,6 +105,32 @@ class Labels:
                 self._place(item, (*scope[:-1], scope[-1].removesuffix("s")))
             else:
                 self._place(item, self._homes.get(_identity(item), (*scope, str(index))))
+
+
+def _roles(members: list[Unit], *, is_top: bool) -> tuple[dict[Unit, str], list[Listed]]:
+    """The members that have a name of their own, and the lists that others form."""
+    lists = list(parallel_lists(members, is_top=is_top))
+    listed = {part for _, items in lists for item in items for part in (item, *item.parts)}
+    free = [unit for unit in members if unit not in listed]
+    names = name_by_place(members, _named(free), listed) if is_top else _named(free)
+    lists += alternating_lists(free, names)
+    listed = {item for _, items in lists for item in items}
+    return {unit: name for unit, name in names.items() if unit not in listed}, lists
+
+
+def _first(held: Unit | list[Unit]) -> Unit:
+    return held if isinstance(held, Unit) else held[0]
+
+
+def _labels(names: list[str], taken: set[str]) -> Iterator[str]:
+    """Names that occur more than once are numbered."""
+    totals, numbers = Counter(names), Counter[str]()
+    for name in names:
+        numbers[name] += 1
+        label = f"{name}{numbers[name]}" if totals[name] > 1 else name
+        while label in taken:
+            label += "_"
+        yield label
 
 
 def _merged(units: Iterable[Unit]) -> Iterator[Unit]:
@@ -150,6 +191,8 @@ def _name(unit: Unit) -> str:
         return "layers" if is_dense or _name(unit.parts[0]) == "layer" else "blocks"
     if _is_stage(unit):
         return "stage"
+    if only_looks_up(unit):
+        return "embeddings"
     has_core = any(part.kind == "residual" and _only_wraps(part) for part in (unit, *members))
     return "layer" if has_core and "softmax" in unit.traits else "block" if unit.is_block else ""
 

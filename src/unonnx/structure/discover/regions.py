@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from heapq import heappop, heappush
+from itertools import islice
 
 from unonnx.ir.graph import Node, Value
 from unonnx.ir.ops.traits import CHANNEL_NORMS
@@ -13,6 +14,8 @@ from unonnx.structure.discover.units import POSITION, Level, Unit
 # These two keep the search linear. No block is that large, and what is stays a plain sequence.
 _MOST_PARTS = 256
 _HIGHEST = 10
+_PARTIAL_SUMS = (["Add", "Split"], ["Split", "Add"])
+_AFFINE = [("scale", "Mul"), ("scale", "Add")]
 
 
 def find_regions(units: list[Unit]) -> Level:
@@ -20,12 +23,23 @@ def find_regions(units: list[Unit]) -> Level:
     _gather_constants(level)
     _gather_layers(level)
     for join in level.units():
+        if _adds_to_a_part(level, join):
+            join = level.merge([join, *level.sources[join]], "sum")
         if len(level.sources[join]) > 1 and (found := _region(level, join)):
             _merge_region(level, *found)
     units = level.units()
     outlines = Counter(_outline(region) for unit in units for region in _regions(unit))
     dissolved = [part for unit in units for part in _dissolved(unit, outlines)]
     return level if dissolved == units else Level(dissolved)
+
+
+def _adds_to_a_part(level: Level, join: Unit) -> bool:
+    """Whether it ends the sum of a residual that only some of the channels have."""
+    if join.last.op != "Concat" or [unit.last.op for unit in level.sources[join]] not in _PARTIAL_SUMS:
+        return False
+    split, add = sorted(level.sources[join], key=POSITION)
+    is_closed = level.users[split].keys() == {add, join} and level.after(add) is join
+    return is_closed and split.kind == add.kind == "plain"
 
 
 def _gather_constants(level: Level) -> None:
@@ -55,13 +69,22 @@ def _gather_layers(level: Level) -> None:
             parts.insert(0, after)
             if after.kind == "activation":
                 break
+        is_active = parts[0].kind == "activation"
+        if is_active and kind != "linear":
+            parts += _affine_after(level, parts[0])
         if [part.kind for part in parts] == ["scale", "layer"]:
             del parts[0]  # a norm that was frozen has a shift too
-        family = (kind, parts[0].kind == "activation")
+        family = (kind, is_active)
         if len(parts) > 1:
             unit = level.merge_as(sorted(parts, key=POSITION), "layer", family, (family,))
             unit.name = "conv" if unit.is_normed_layer else ""
         unit.family, unit.path = family, (family,)
+
+
+def _affine_after(level: Level, unit: Unit) -> list[Unit]:
+    """A learned scale and shift, which some networks have behind each activation."""
+    steps = list(islice(level.chain(unit), 1, 3))
+    return steps if [(step.kind, step.last.op) for step in steps] == _AFFINE else []
 
 
 def _region(level: Level, join: Unit) -> tuple[Unit, list[Unit]] | None:
@@ -127,9 +150,16 @@ def _merge_region(level: Level, entry: Unit, parts: list[Unit]) -> None:
     join = max(parts, key=POSITION)
     is_direct = entry in level.sources[join]
     is_prenorm = any(part.kind == "norm" and entry in level.sources[part] for part in parts)
+    partial = [
+        part for part in level.sources[join] if part in parts and _is_partial_sum(level, part, join, entry)
+    ]
     region = level.merge(parts, "join")
-    region.height += 1
-    traits, op = region.traits, join.last.op
+    if partial:
+        spliced = (inner for part in parts for inner in (part.parts if part in partial else [part]))
+        region.parts = parts = sorted(spliced, key=POSITION)
+        is_prenorm |= any("prenorm" in part.traits for part in partial)
+    region.height = 1 + max(part.height for part in parts)
+    traits, op = region.traits, "Add" if join.kind == "sum" else join.last.op
     # A sum of attention scores is no residual.
     is_scores = "product" in traits and "softmax" not in traits
     if op in ("Add", "Sum") and (region.layers or "norm" in traits) and not is_scores:
@@ -144,6 +174,14 @@ def _merge_region(level: Level, entry: Unit, parts: list[Unit]) -> None:
     elif not region.layers:
         region.family = region.form()
     region.traits |= {region.kind}
+
+
+def _is_partial_sum(level: Level, part: Unit, join: Unit, entry: Unit) -> bool:
+    """Whether it only adds up some terms of the join. A residual around a later value is a block."""
+    if part.kind != "residual" or join.last.op != "Add" or level.after(part) is not join:
+        return False
+    own = {leaf.last for leaf in part.leaves}
+    return entry in level.sources[part] or own.issuperset(part.parts[-1].reads)
 
 
 def _residual_family(region: Unit) -> Hashable:

@@ -15,6 +15,7 @@ from unonnx.structure.discover.foreign_scopes import normalize_scopes
 from unonnx.structure.discover.grammar import find_repeats
 from unonnx.structure.discover.keys import are_keys, key_of, scopes_from_keys, weights_of
 from unonnx.structure.discover.labels import Labels
+from unonnx.structure.discover.layouts import restore_reshapes
 from unonnx.structure.discover.regions import find_regions
 from unonnx.structure.discover.stretches import is_unrolled_loop, narrow_cuts
 from unonnx.structure.discover.units import units_of
@@ -40,6 +41,7 @@ def discover(model: Model) -> None:
             scopes_from_keys(_canonical_order(graph))
         elif not from_torch:
             finder.blocks(_canonical_order(graph))
+            restore_reshapes(graph)
         if _is_crowded(graph):
             finder.long_stretches(_canonical_order(graph))
     if finder.lost:

@@ -75,8 +75,10 @@ class Unit:
 
     @property
     def is_normed_layer(self) -> bool:
-        kinds = [part.kind for part in self.parts[:2]]
-        return self.kind == "layer" and kinds in (["layer", "norm"], ["layer", "scale"])
+        """Whether it is a layer with further weights behind it."""
+        if self.kind != "layer" or not self.parts or self.parts[0].kind != "layer":
+            return False
+        return any(part.kind in ("norm", "scale") for part in self.parts)
 
     @property
     def is_light(self) -> bool:
@@ -132,9 +134,10 @@ def _convolution(node: Node) -> str:
     shape = node.operands[3 if node.op == "QLinearConv" else 1].shape or (0, 0, 0)
     if node.op == "ConvTranspose":
         return "transposed"
-    if all(size == 1 for size in shape[2:]):
+    is_grouped = node.attribute("group", 1) > 1
+    if all(size == 1 for size in shape[2:]) and not (is_grouped and shape[1] == 1):
         return "pointwise"
-    return "depthwise" if node.attribute("group", 1) > 1 else "spatial"
+    return "depthwise" if is_grouped else "spatial"
 
 
 Edges = dict[Unit, dict[Unit, None]]  # ordered sets
@@ -177,6 +180,13 @@ class Level:
         sources = self.sources[unit]
         return source if len(sources) == 1 and self.after(source := next(iter(sources))) else None
 
+    def chain(self, first: Unit) -> Iterator[Unit]:
+        """The unit, and those after it for as long as nothing else needs their results."""
+        unit: Unit | None = first
+        while unit is not None:
+            yield unit
+            unit = self.after(unit)
+
     def merge(self, parts: Iterable[Unit], kind: str, family: Hashable = None) -> Unit:
         ordered = sorted(parts, key=POSITION)
         path = ordered[-1].path if kind == "list" else self._longest_path(ordered)
@@ -213,7 +223,9 @@ class Level:
         paths: dict[Unit, tuple[Hashable, ...]] = {}
         for part in parts:
             before = [paths[source] for source in self.sources[part] if source in paths]
-            paths[part] = max(before, key=len) + part.path if before else part.path
+            if len(before) > 1:
+                before.sort(key=lambda path: (len(path), repr(path)))  # whatever the order of operands
+            paths[part] = before[-1] + part.path if before else part.path
         return paths[parts[-1]]
 
 
