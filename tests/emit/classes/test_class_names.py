@@ -53,3 +53,15 @@ def test_a_gate_does_not_share_a_class_with_two_plain_layers(tmp_path):
 def test_a_first_item_that_differs_is_named_for_its_place(tmp_path):
     generated = Generated(stack([{"activation": "Cos"}, {}, {}])[1], tmp_path)
     assert sorted(generated.classes) == ["FirstLayer", "Layer", "Model"]
+
+
+def test_a_block_that_mixes_scales_is_a_fusion_block(tmp_path):
+    net = Net()
+    x = net.op(None, "Sin", net.input("x", "batch", 2, 8, 8))
+    y = conv(net, "stem", x, 2, 2, stride=2)
+    for index in range(2):
+        key, scope = f"blocks.{index}", f"/blocks.{index}"
+        up = net.op(scope, "Resize", conv(net, f"{key}.up", y, 2, 2), "", net.constant([1, 1, 2, 2]))
+        down = conv(net, f"{key}.down", x, 2, 2, stride=2)
+        x, y = net.op(scope, "Add", x, up), net.op(scope, "Add", y, down)
+    assert Generated(net.model(x, y), tmp_path).classes == ["FusionBlock", "Model"]

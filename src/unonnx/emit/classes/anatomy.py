@@ -85,14 +85,11 @@ class Anatomy:
 
     @property
     def scales(self) -> int:
-        """The number of sizes of feature map that it both takes and returns."""
-        sides = [
-            side for function in self.module.functions[:1] for side in (function.inputs, function.outputs)
-        ]
-        sizes = [
-            {value.shape[2:] for value in side if value.shape and len(value.shape) == 4} for side in sides
-        ]
-        return len(sizes[0] & sizes[1]) if sizes else 0
+        """The number of sizes of feature map that it returns, if it passes data between sizes."""
+        if not self.module.functions or not self.ops["Resize"] + self.ops["ConvTranspose"]:
+            return 0
+        shapes = (value.shape or () for value in self.module.functions[0].outputs)
+        return len({shape[2:] for shape in shapes if len(shape) == 4})
 
     @property
     def holds_blocks(self) -> bool:
