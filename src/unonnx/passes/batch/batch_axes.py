@@ -29,12 +29,9 @@ def may_have_a_batch(model: Model) -> bool:
 
 def batch_axes(model: Model, given: dict[Value, int]) -> dict[Value, int]:
     """A leading 1, unless the graph lines another 1 up with the batch, as it does in a recurrent state."""
-    links: dict[Axis, list[Axis]] = defaultdict(list)
-    for node in model.graph.walk():
-        for first, *others in _lined_up(node):
-            for other in others:
-                links[first].append(other)
-                links[other].append(first)
+    inputs = [value for value in model.graph.inputs if value.shape]
+    has_a_choice = any(1 in value.tensor.dims[1:] for value in inputs)
+    links = _links(model) if has_a_choice else {}
     reached: set[Axis] = set()
 
     def spread(*starts: Axis) -> None:
@@ -42,7 +39,7 @@ def batch_axes(model: Model, given: dict[Value, int]) -> dict[Value, int]:
         while pending:
             if (axis := pending.pop()) not in reached:
                 reached.add(axis)
-                pending += links[axis]
+                pending += links.get(axis, ())
 
     def found(value: Value) -> int | None:
         return next(
@@ -53,7 +50,6 @@ def batch_axes(model: Model, given: dict[Value, int]) -> dict[Value, int]:
     for node in model.graph.walk():
         if node.op in RECURRENT_CELLS:
             spread((node.operands[0], 1 - node.attribute("layout")))
-    inputs = [value for value in model.graph.inputs if value.shape]
     # A vector of one is as likely a setting, so it only goes along with others.
     leading = [v for v in inputs if v.tensor.rank > 1] or inputs
     for value in leading:
@@ -62,6 +58,16 @@ def batch_axes(model: Model, given: dict[Value, int]) -> dict[Value, int]:
     axes = {value: axis for value in inputs if (axis := found(value)) is not None} | given
     vectors = {value: 0 for value in inputs if value.shape == (1,)}
     return vectors | axes if any(value in axes for value in leading) else {}
+
+
+def _links(model: Model) -> dict[Axis, list[Axis]]:
+    links: dict[Axis, list[Axis]] = defaultdict(list)
+    for node in model.graph.walk():
+        for first, *others in _lined_up(node):
+            for other in others:
+                links[first].append(other)
+                links[other].append(first)
+    return links
 
 
 def _lined_up(node: Node) -> Iterator[list[Axis]]:

@@ -20,21 +20,16 @@ def free_batch(model: Model, request: Request, *, simplify: bool = True) -> None
     """A batch that the user named must come free. Any other stays 1 if it cannot, or if they fixed it."""
     if not request.batch and not may_have_a_batch(model):
         return
-    inputs = [] if request.batch or request.fixed else model.graph.inputs
-    surely_batched = [v for v in inputs if len(v.shape or ()) > 1 and v.tensor.dims[0] == 1]
-    if not surely_batched:
-        found = batch_axes(model, request.batch_axes)
-        if not found or (not request.batch and not request.fixed.isdisjoint(found.items())):
-            return
+    found = batch_axes(model, request.batch_axes)
+    if not found or (not request.batch and not request.fixed.isdisjoint(found.items())):
+        return
     # Sizes become formulas, and what only seemed to index or branch becomes plain.
     apply_rules(model, KEEPING_AXES if simplify else TIDY, merge=False)
+    axes = dict(pair for pair in batch_axes(model, request.batch_axes).items() if pair not in request.fixed)
     names = ("batch" + "_" * length for length in count())
     name = request.batch or next(name for name in names if name not in _input_symbols(model))
     try:
-        check_for_rules(model.graph, surely_batched)
-        axes = dict(
-            pair for pair in batch_axes(model, request.batch_axes).items() if pair not in request.fixed
-        )
+        check_for_rules(model.graph, [value for value in axes if value.shape != (1,)])
         _free(model, name, axes, request.batch_axes)
     except InTheWay as error:
         if request.batch:

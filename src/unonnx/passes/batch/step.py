@@ -64,7 +64,7 @@ class Step:
         rank(old)
         sample = old.tensor.dims
         wanted = layout.shape(sample, self.batch)
-        if new.shape is not None and self._contradict(new.shape, wanted):
+        if new.shape is not None and new.shape != wanted and self._contradict(new.shape, wanted):
             raise RuntimeError(f"batching {self.node} gives {new.type}, and should give {list(wanted)}")
         if new.producer is not None and not new.uses and not new.name:
             # Types downstream are written in the old value's symbols.
