@@ -25,6 +25,7 @@ from unonnx.ir.types import UNKNOWN, SequenceType, TensorType
 
 _FEWEST_GROWTHS = 3
 _FEWEST_SLICED = 3
+_MOST_NAMED = 6  # parts of a split
 _FEWEST_SKIPS = 5  # fewer read well under names of their own
 
 
@@ -178,10 +179,11 @@ def _stack_passed_skips(c: Writer, block: Block) -> None:
 def spread_lists(c: Writer, body: Block) -> None:
     """Use a list that is at hand, rather than one that is written out from its items."""
     for block in blocks(body):
-        _use_results(c, block)
+        if c.unpacked:
+            _use_results(c, block)
+            _use_slices(c, block)
         if not c.language.is_static:
             _use_parts(c, block)
-        _use_slices(c, block)
 
 
 def _use_results(c: Writer, block: Block) -> None:
@@ -239,25 +241,35 @@ def slice_of(c: Writer, held: Var, whole: Sequence[Expr], items: Sequence[Expr])
 
 
 def _use_parts(c: Writer, block: Block) -> None:
-    """A loop over the parts of a split takes them as they come."""
-    if not c.packed:
-        return
-    defined, reads = definitions(block), count_reads(block)
-    for held, items in list(c.packed.items()):
-        if held not in defined or not isinstance(items[0], Var) or items[0] not in defined:
-            continue
-        split = block[defined[items[0]]]
-        parts = Var("parts", type=held.type, pinned=len(items) < len(split.targets))
-        taken = slice_of(c, parts, split.targets, items) if split.form == "unpack" else None
-        is_split = all(map(_is_tensor, split.targets))
-        if (
-            taken is not None
-            and is_split
-            and all(reads[item] == 1 for item in items if isinstance(item, Var))
-        ):
-            others: dict[Expr, Expr] = {item: parts[at] for at, item in enumerate(split.targets)}
-            split.form, split.targets = "assign", [parts]
-            block[defined[held]].values = [taken]
-            substitute(block, others.get)
-            held.pinned = False
-            del c.packed[held]
+    """The parts of a split stay a list if a loop runs over them, or if they are too many to name."""
+    splits = [
+        s for s in block if s.form == "unpack" and len(s.targets) > 1 and all(map(_is_tensor, s.targets))
+    ]
+    lists = {split: Var("parts", type=SequenceType(split.targets[0].type or UNKNOWN)) for split in splits}
+    kept = {split for split in splits if len(split.targets) > _MOST_NAMED and _is_split(split)}
+    if splits and c.packed:
+        places: dict[Expr, tuple[Stmt, int]] = {v: (s, at) for s in splits for at, v in enumerate(s.targets)}
+        defined, reads = definitions(block), count_reads(block)
+        for held, items in list(c.packed.items()):
+            split, first = places.get(items[0], (None, 0))
+            if split is None or held not in defined:
+                continue
+            taken = split.targets[first : (end := first + len(items))]
+            if taken == items and all(reads[item] == 1 for item in taken):
+                stop = None if end == len(split.targets) else end
+                block[defined[held]].values = [
+                    lists[split][first or None : stop] if first or stop else lists[split]
+                ]
+                held.pinned = False
+                kept.add(split)
+                del c.packed[held]
+    if kept:
+        indexed: dict[Expr, Expr] = {v: lists[s][at] for s in kept for at, v in enumerate(s.targets)}
+        substitute(block, indexed.get)
+    for split in kept:
+        split.form, split.targets = "assign", [lists[split]]
+
+
+def _is_split(statement: Stmt) -> bool:
+    call = statement.values[0]
+    return call.form == "call" and call.parts[0].text in ("chunk", "split", "unbind")

@@ -17,6 +17,7 @@ from unonnx.emit.syntax.code import Block, Expr, Stmt, Var, fingerprint, subtree
 _FEWEST_ITEMS = 3
 _LONGEST_ROUND = 32  # statements
 _FEWEST_SAVED = 4  # statements, and three times as many if some items stay outside the loop
+_HIGHEST_RANK = 8
 _MOST_COLUMNS = 2  # of numbers in which the rounds differ
 _MOST_LOOPS = 8  # in one block, which is surveyed again after each
 
@@ -43,6 +44,8 @@ class _Survey:
         """The statements that serve only the item, each after those it reads."""
         if item not in self.defined or self.first_read[item] != self.positions[join]:
             return []
+        if len(self.block[self.defined[item]].targets) > 1:
+            return []
         found: dict[Stmt, None] = {}
         inside: Counter[Var] = Counter()
         pending = [self.block[self.defined[item]]]
@@ -56,8 +59,6 @@ class _Survey:
                 is_private = all(inside[target] == self.reads[target] for target in maker.targets)
                 if is_private and maker not in found and maker not in pending and can_move(maker):
                     pending.append(maker)
-        if len(next(iter(found)).targets) > 1:
-            return []
         found |= dict.fromkeys(self._own_sizes(inside, found))
         made = {target for statement in found for target in statement.targets}
         ordered = list(reversed(found))
@@ -72,7 +73,8 @@ class _Survey:
 
 
 def _reads_sizes(statement: Stmt) -> bool:
-    return statement.form == "unpack" and any(target.kind == "host" for target in statement.targets)
+    is_short = statement.form == "unpack" and len(statement.targets) <= _HIGHEST_RANK
+    return is_short and any(target.kind == "host" for target in statement.targets)
 
 
 def _roll(c: Writer, survey: _Survey, join: Stmt, items: list[Var]) -> bool:

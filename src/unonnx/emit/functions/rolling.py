@@ -37,8 +37,7 @@ def roll(c: Writer, body: Block) -> None:
         roll_joins(c, block)
     if not c.language.is_static:
         _roll_single_items(c, body)
-    if c.packed or c.unpacked:
-        spread_lists(c, body)
+    spread_lists(c, body)
     own = c.module.children.get(OWN_ITEMS)
     if own and own.numbering and not c.language.is_static:
         _reach_by_name(body, *own.numbering)
