@@ -1,6 +1,7 @@
 """Values that were in a list are in one again. `Generated` holds each result against ONNX Runtime."""
 
 import pytest
+from onnx import helper
 from support.nets import Generated, Net, anonymous, block
 from support.structures import dense, pyramid, recurrence, u_net
 
@@ -46,6 +47,14 @@ def test_a_pyramid_is_passed_as_one_list(tmp_path):
     source = Generated(net.model(pyramid(net, net.input("x", "batch", 3, 8, 8))), tmp_path).source
     assert "self.head(self.body(x))" in source
     assert "-> list[Tensor]:" in source
+
+
+def test_the_many_parts_of_a_split_stay_a_list(tmp_path):
+    net = Net()
+    parts = [f"part{index}" for index in range(8)]
+    net.nodes.append(helper.make_node("Split", [net.input("x", "batch", 16)], parts, axis=1, num_outputs=8))
+    result = net.op("", "Mul", net.op("", "Sub", parts[6], parts[1]), parts[3])
+    assert "(parts[6] - parts[1]) * parts[3]" in Generated(net.model(result), tmp_path).source
 
 
 @pytest.mark.parametrize("is_nested", [True, False])

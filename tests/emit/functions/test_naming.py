@@ -6,6 +6,7 @@ import pytest
 from onnx import helper
 from support.nets import Generated, Net
 
+import unonnx
 from unonnx.emit.naming.words import item_name, part_nouns, result_noun
 
 
@@ -59,6 +60,14 @@ def test_a_parameter_takes_the_name_that_all_callers_have_for_it(sources, name, 
         x = net.op(f"/{key}", "Mul", net.linear(f"/{key}/fc", f"{key}.fc", x), given[noun])
     source = Generated(net.model(x, *given.values()), tmp_path).source
     assert f"def forward(self, x: Tensor, {name}: Tensor)" in source
+
+
+def test_a_normal_sample_has_a_mean_and_a_log_std(tmp_path):
+    net = Net()
+    mean, log_std = halves(net, net.linear("/fc", "fc", net.input("x", "batch", 4), 4, 8))
+    spread = net.op("", "Mul", net.op("", "RandomNormalLike", mean), net.op("", "Exp", log_std))
+    unonnx.convert(net.model(net.op("", "Add", mean, spread)), tmp_path / "out")
+    assert "mean, log_std = " in (tmp_path / "out" / "model.py").read_text()
 
 
 def test_only_the_main_stream_is_x(tmp_path):

@@ -90,7 +90,10 @@ def _list_openings(body: Block) -> set[Stmt]:
     return {
         s
         for v, s in firsts.items()
-        if v.mutable and isinstance(v.type, SequenceType) and s.form == "assign" and not s.reads()
+        if v.mutable
+        and isinstance(v.type, SequenceType)
+        and s.form == "assign"
+        and (s.values[0].form == "list" or not s.reads())
     }
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from unonnx.emit import roles
 from unonnx.emit.naming.origins import TELLING, Origins, description
 from unonnx.emit.naming.uses import Uses
-from unonnx.emit.syntax.identifiers import identifier, snake_case
+from unonnx.emit.syntax.identifiers import identifier, singular, snake_case
 from unonnx.ir.graph import Node, Value
 from unonnx.ir.paths import named_path
 from unonnx.ir.types import DType, SequenceType
@@ -54,10 +54,14 @@ class Namer:
         if roles.is_mask(value) and not (value.dtype.is_float and self.uses.meaning(value) == "bias"):
             return ("mask", "other_mask")
         source = value
-        while source.producer is not None and source.producer.op in (*roles.SAME_ROLE, "Slice", "Split"):
+        while source.producer is not None and source.producer.op in (
+            *roles.SAME_ROLE,
+            "Slice",
+            *roles.SPLITTING,
+        ):
             source = source.producer.operands[0]
         if source.producer is None and source.data is None and len(name := roles.given_name(source)) > 2:
-            return (name, "y")
+            return (singular(name) if value.shape == () != source.shape else name, "y")
         users = [user for user, _ in self.uses.of(value)]
         if set(map(roles.layer_name, users)) == {"key", "value"}:
             return ("context", "other_context")

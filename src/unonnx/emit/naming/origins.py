@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from unonnx.emit import roles
 from unonnx.emit.naming import words
 from unonnx.emit.naming.uses import complex_parts
-from unonnx.emit.syntax.identifiers import identifier, singular, snake_case
+from unonnx.emit.syntax.identifiers import ORDINALS, identifier, singular, snake_case
 from unonnx.ir.graph import Node, Scope, Value
 from unonnx.ir.ops.signatures import RECURRENT
 from unonnx.ir.ops.traits import UNARY, named
@@ -51,6 +51,12 @@ class Origins:
         if weight := _weight_behind(value):
             path = named_path(weight.name)
             return snake_case(identifier(path[-1], "weight")) if path and not path[-1].isdigit() else ""
+        part = roles.source(value)
+        if (split := made_by(part, *roles.SPLITTING)) and len(split.outputs) <= len(ORDINALS):
+            whole = split.operands[0]
+            name = roles.given_name(whole) if whole.producer is None and whole.data is None else ""
+            if singular(name) != name:
+                return f"{ORDINALS[split.outputs.index(part)]}_{singular(name)}"
         return next(filter(None, map(words.result_noun, self._path(value))), "")
 
     def output_name(self, value: Value) -> str:
@@ -73,7 +79,7 @@ class Origins:
 def description(value: Value, distance: int = 0) -> str:
     """A word for the last step that made it. That is true, but tells less than what it is for."""
     value = roles.source(value, scaled_too=True)
-    if (node := value.producer) is None or not node.operands or distance > _FARTHEST:
+    if (node := value.producer) is None or not node.operands or distance > 2 * _FARTHEST:
         return roles.origin(value)
     if value.dtype == DType.BOOL:
         return "inside" if _tests_range(node) else "outside" if _is_outside(node) else ""
@@ -81,18 +87,18 @@ def description(value: Value, distance: int = 0) -> str:
         return {0: "zeros", 1: "ones"}.get(splat(value), "filled")
     if node.op == "Sub" and _are_neighbours(*node.operands):
         return "steps"
-    if node.op == "Concat" and _is_differenced(value):
-        return "edges"
     if (
         node.op == "Concat"
         and value.dtype.is_float
-        and all(_is_coordinate(v) or description(v, distance + 3) == "grid" for v in node.operands)
+        and all(
+            _is_coordinate(v) or description(v, distance + _FARTHEST + 1) == "grid" for v in node.operands
+        )
     ):
         return "grid"
     if node.op == "Div" and value.dtype.is_float:
         return "ratios"
     inner = description(node.operands[0], distance + 1)
-    if node.op == "Sub" and inner == "positions":
+    if node.op == "Sub" and inner == "positions" and node.operands[1].data is None:
         return "offsets"
     if inner == "offsets" and node.op in ("Abs", "Neg"):
         return "distances" if node.op == "Abs" else inner
@@ -100,7 +106,10 @@ def description(value: Value, distance: int = 0) -> str:
         return singular(inner)
     if node.op == "Gather" and node.operands[1].shape == () and made_by(node.operands[0], *_PICKING):
         return inner
-    if node.op in ("Slice", "Pad") and inner in ("cumulative", "edges", "positions", "offsets"):
+    if node.op in ("Pad", "Concat") and inner in ("cumulative", "edges"):
+        return "edges"  # of the intervals whose lengths were summed
+    is_moved = node.op == "Slice" or (node.op in ("Add", "Sub") and node.operands[1].data is not None)
+    if is_moved and inner in ("cumulative", "edges", "positions", "offsets"):
         return inner
     return roles.origin(value)
 
@@ -129,14 +138,15 @@ def _is_outside(node: Node) -> bool:
 
 
 def _are_neighbours(later: Value, earlier: Value) -> bool:
-    first, second = made_by(later, "Slice"), made_by(earlier, "Slice")
-    return first is not None and second is not None and first.operands[0] is second.operands[0]
+    """Whether they are one tensor, shifted."""
+    return later is not earlier and _unshifted(later) is _unshifted(earlier)
 
 
-def _is_differenced(value: Value) -> bool:
-    slices = (user for user, _ in roles.some_uses(value) if user.op == "Slice")
-    subtractions = (user for cut in slices for user, _ in roles.some_uses(cut.output) if user.op == "Sub")
-    return any(_are_neighbours(*node.operands) for node in subtractions)
+def _unshifted(value: Value) -> Value:
+    for _ in range(_FARTHEST):
+        if node := made_by(value, "Pad", "Slice"):
+            value = node.operands[0]
+    return value
 
 
 def _weight_behind(value: Value) -> Value | None:

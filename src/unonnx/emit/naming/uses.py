@@ -29,7 +29,8 @@ class Uses:
         self.scope = module.path
         self.steps = {step for function in module.functions for step in function.steps}  # some were adopted
         self._rules: list[Callable[[Value, Node, int], str]] = [
-            self._in_attention, self._in_gate, self._in_modulation, self._in_polar_form, self._in_lookup,
+            self._in_attention, self._in_gate, self._in_modulation, self._in_sampling, self._in_polar_form,
+            self._in_lookup,
         ]  # fmt: skip
 
     def of(self, value: Value) -> Iterator[tuple[Node, int]]:
@@ -51,6 +52,9 @@ class Uses:
             if position == 0 and (user.op in roles.SAME_ROLE or user.op == "RotaryEmbedding"):
                 name = self.meaning(user.output, distance + 1)
                 name = "logits" if name == "scores" and _is_part(value) else name
+            elif position == 0 and user.op == "MatMul" and not roles.is_stored(user.operands[1]):
+                name = self.meaning(user.output, _FARTHEST)  # it is spread along an alignment
+                name = name if name in ("mean", "log_std") else ""
             elif result := self._changed_head(value, user):
                 name = self.meaning(result, distance + 2)
                 name = (
@@ -122,6 +126,15 @@ class Uses:
         factors = [_without_one(factor) for factor in product.operands] if product else []
         return "shift" if any(_are_siblings(value, factor) for factor in factors) else ""
 
+    def _in_sampling(self, value: Value, user: Node, position: int) -> str:
+        """`mean + noise * exp(log_std)`."""
+        if user.op == "Exp":
+            return (
+                "log_std" if any(_has_noise(node.output) for node in self._users(user.output, "Mul")) else ""
+            )
+        spread = user.operands[1 - position] if user.op == "Add" else None
+        return "mean" if spread is not None and _has_noise(spread, "Exp") else ""
+
     def _in_polar_form(self, value: Value, user: Node, position: int) -> str:
         if user.op in ("Cos", "Sin"):
             both = {node.op for node, _ in self.of(value)} >= {"Cos", "Sin"}
@@ -149,7 +162,7 @@ class Uses:
         return f"{stem}_ids" if stem in ("position", "token_type") else ""
 
 
-_RULED = _GATING | named("Add Cos Gather MatMul Mul Pow Sin Where")
+_RULED = _GATING | named("Add Cos Exp Gather MatMul Mul Pow Sin Where")
 
 
 def complex_parts(total: Value) -> list[Value]:
@@ -179,6 +192,16 @@ def _is_product(value: Value, distance: int = 0) -> bool:
     if node is None or node.op not in _ON_SCORES or distance == _FARTHEST:
         return node is not None and node.op == "MatMul" and not any(map(roles.is_stored, node.operands))
     return any(_is_product(operand, distance + 1) for operand in node.operands if operand.dtype.is_float)
+
+
+def _has_noise(product: Value, *also: str) -> bool:
+    """Whether normal noise is one of its factors, and these operators make others."""
+    factors = [product]
+    for _ in range(2):
+        products = [(factor, made_by(factor, "Mul")) for factor in factors]
+        factors = [part for factor, node in products for part in (node.operands if node else [factor])]
+    makers = {factor.producer.op for factor in factors if factor.producer}
+    return makers >= set(also) and not makers.isdisjoint(("RandomNormal", "RandomNormalLike"))
 
 
 def _is_part(value: Value) -> bool:
