@@ -4,7 +4,7 @@ import ast
 
 import pytest
 from onnx import helper
-from support.nets import Generated, Net
+from support.nets import Generated, Net, anonymous
 
 import unonnx
 from unonnx.emit.naming.words import item_name, part_nouns, result_noun
@@ -49,6 +49,16 @@ def test_attention_that_is_not_fused_has_its_usual_names(tmp_path):
     spread = net.op("", "Sub", query, net.op("", "Exp", key))
     outputs = [net.op("", "MatMul", weights, x), net.op("", "Exp", weights), spread]
     assert {"query", "key", "scores", "weights"} <= set(targets(lines_of(net, outputs, tmp_path)))
+
+
+def test_its_projections_are_named_too_in_a_file_without_names(tmp_path):
+    net = Net()
+    x = net.input("x", "batch", 3, 4)
+    query, key, value = (net.op(None, "MatMul", x, net.weight(name, 4, 4)) for name in "abc")
+    scores = net.op(None, "MatMul", query, net.op(None, "Transpose", key, perm=[0, 2, 1]))
+    weights = net.op(None, "Softmax", net.op(None, "Tanh", scores), axis=-1)
+    keys = Generated(anonymous(net.model(net.op(None, "MatMul", weights, value))), tmp_path).keys
+    assert {key.split(".")[-2] for key in keys} == {"query", "key", "value"}
 
 
 @pytest.mark.parametrize(("sources", "name"), [(["pitch"] * 2, "pitch"), (["pitch", "energy"], "y")])

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from unonnx.emit import roles
 from unonnx.emit.context import Context
+from unonnx.emit.naming.uses import Uses
 from unonnx.emit.select.binding import spell
 from unonnx.emit.select.likeness import carried_over, likeness, new_layer
 from unonnx.emit.select.sizes import INTEGER
@@ -17,7 +19,7 @@ from unonnx.emit.syntax.code import Block, Expr, Kind, Stmt, Var, fingerprint, n
 from unonnx.errors import UnsupportedError
 from unonnx.ir.dims import Dim
 from unonnx.ir.graph import Graph, Node, Value
-from unonnx.ir.ops.signatures import SIZES
+from unonnx.ir.ops.signatures import LINEAR, SIZES
 from unonnx.ir.paths import named_path
 from unonnx.ir.tensor import Data
 from unonnx.structure.host import DIM
@@ -55,7 +57,7 @@ class Prober:
             found = self._storage(node) if layers else self._run(node, layers=False).storage
         except UnsupportedError:
             return None
-        if found.layer is not None and (role := roles.layer_name(node)):
+        if found.layer is not None and (role := roles.layer_name(node) or self._head_of(node)):
             return replace(found, layer=replace(found.layer, name=role))
         return found
 
@@ -63,6 +65,17 @@ class Prober:
         """Of this node, or of one that is like it."""
         key = likeness(node, self.shared.tree)
         return self.known.get(key) or self._learn(key, node)
+
+    def _head_of(self, node: Node) -> str:
+        """The name of a projection in an attention that is not fused, in a file without names."""
+        name = self._uses.meaning(node.output) if node.op == LINEAR and self._uses else ""
+        return name if name in roles.HEADS else ""
+
+    @cached_property
+    def _uses(self) -> Uses | None:
+        model = self.shared.model
+        is_wanted = not model.is_from_torch and any(node.op == "Softmax" for node in model.graph.walk())
+        return Uses(self.shared.tree.root) if is_wanted else None
 
     def _storage(self, node: Node) -> Storage:
         if (key := likeness(node, self.shared.tree)) not in self.known:
