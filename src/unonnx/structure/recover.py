@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from unonnx.ir.graph import Model
+from collections.abc import Hashable
+
+from unonnx.ir.graph import Model, Scope
 from unonnx.structure.discover.scopes import discover
 from unonnx.structure.functions import cut_into_functions
 from unonnx.structure.host import find_host_values, localize_sizes
@@ -24,11 +26,12 @@ from unonnx.structure.tree import Tree, from_root
 
 
 def recover(model: Model, tree: Tree, probe: Probe, *, flat: bool, calls_lists: bool) -> None:
+    designs: dict[Scope, Hashable] = {}
     if flat:
         for node in model.graph.walk():
             node.scope = ()
     else:
-        discover(model)
+        designs = discover(model)
         for node in model.graph.walk():
             node.scope = from_root(node.scope)
         model.class_names = {from_root(scope): name for scope, name in model.class_names.items()}
@@ -45,6 +48,8 @@ def recover(model: Model, tree: Tree, probe: Probe, *, flat: bool, calls_lists: 
     hoist_shared_lookups(model.graph)
     hoist_shared(model.graph, tree.host)
     place(model, tree, probe, flat=flat)
+    for module in tree.root.branches() if designs else ():
+        module.design = designs.get(module.path)
     nest(model.graph)
     if calls_lists:
         keep_lists_callable(model, tree, probe)

@@ -73,6 +73,7 @@ class Member:
     has_long_peer: bool = False  # of a list: it, or its like in another stage, has several modules
     numbering: tuple[str, int] | None = None  # of a list whose items the author named layer1, layer2...
     is_called: bool = False  # the author called it, so it is called however little it does
+    design: Hashable = None  # of a block that was found in the graph. One class serves one design
     path: Scope = field(init=False)
 
     def __post_init__(self) -> None:

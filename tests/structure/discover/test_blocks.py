@@ -240,6 +240,14 @@ def test_a_list_of_one_block_is_of_the_class_of_longer_ones(tmp_path):
     assert [len(block.blocks) for block in blocks] == [1, 3, 2]
 
 
+def test_blocks_of_other_designs_have_other_classes(tmp_path):
+    author = nn.Sequential(Inverted(4, 4), Inverted(4, 4), Widening(4), Widening(5), Basic(6, 6), Basic(6, 6))
+    module = nameless(author, tmp_path).module
+    classes = {weights_in(inner): type(inner) for inner in module.modules()}
+    found = {(type(inner), classes[weights_in(inner)]) for inner in [*author, author[0].gate]}
+    assert len(found) == len({generated for _, generated in found}) == 4
+
+
 def test_like_terms_of_a_sum_are_a_list(tmp_path):
     module = nameless(NETWORKS["parallel"](), tmp_path).module
     assert [len(block.branches) for block in module.blocks] == [4, 4, 4]

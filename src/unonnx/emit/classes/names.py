@@ -30,6 +30,8 @@ def _given_name(shared: SharedState, module: Member) -> str:
 
 def are_told_apart(shared: SharedState, one: Member, other: Member) -> bool:
     """Whether the author has different words for them, such as a downsampler and an upsampler."""
+    if one.design and other.design and one.design != other.design:
+        return True
     if _given_name(shared, one) or _given_name(shared, other):
         return _given_name(shared, one) != _given_name(shared, other)
     words = [_word(module) for module in (one, other)]

@@ -64,27 +64,35 @@ def attach_ends(levels: list[Level], what: Literal["block", "list"]) -> None:
     """Steps without layers join a block if they follow most of its family, and a list if they follow all."""
     found = ((level, unit) for level in levels for unit in level.units() if unit.is_block)
     units = [(level, unit) for level, unit in found if what == "block" or unit.kind == "list"]
-    sizes = Counter(unit.family for _, unit in units)
+    # The blocks of one stage may have a step that the rest of their family lacks.
+    peers = {unit: (unit.family, (unit.family, unit.kind, unit.last.output.shape)) for _, unit in units}
+    sizes = Counter(group for groups in peers.values() for group in groups)
     while units:
         ends = [(level, unit, end) for level, unit in units if (end := _end_of(level, unit))]
         ends = [
             (level, unit, end) for level, unit, end in ends if level is levels[0] or _is_inner_end(level, end)
         ]
-        counts = Counter((unit.family, end.family) for _, unit, end in ends)
+        counts = Counter((group, end.family) for _, unit, end in ends for group in peers[unit])
         # A change of layout belongs to the block only if the next one needs it.
         views = (found for found in ends if found[2].last.op in VIEWS)
         needed = {(unit.family, _layout(end)) for level, unit, end in views if _leads_to_block(level, end)}
         units = []
         for level, unit, end in ends:
-            count, size = counts[unit.family, end.family], sizes[unit.family]
+            family, stage = peers[unit]
+            count, size = counts[family, end.family], sizes[family]
             is_idle = what == "block" and end.last.op in VIEWS and (unit.family, _layout(end)) not in needed
             if is_idle or end not in level.sources:
                 continue
-            if what == "block" and 2 * count > size and (count > 1 or end.kind == "activation"):
-                units.append((level, level.attach(unit, end)))
+            is_usual = 2 * count > size and (count > 1 or end.kind == "activation")
+            if what == "block" and (is_usual or counts[stage, end.family] == sizes[stage] > 1):
+                longer = level.attach(unit, end)
             elif what == "list" and count == size > 1:
-                units.append((level, level.merge([unit, end], "stage", unit.family)))
+                longer = level.merge([unit, end], "stage", unit.family)
                 unit.kind = "loose" if unit.kind == "stage" else unit.kind
+            else:
+                continue
+            peers[longer] = peers[unit]
+            units.append((level, longer))
 
 
 def _is_inner_end(level: Level, end: Unit) -> bool:

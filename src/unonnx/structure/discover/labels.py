@@ -9,7 +9,7 @@ from unonnx.ir.graph import Node, Scope
 from unonnx.structure.discover.inner import is_plain_step, only_looks_up
 from unonnx.structure.discover.keys import weights_of
 from unonnx.structure.discover.roles import alternating_lists, name_by_place, parallel_lists
-from unonnx.structure.discover.units import POSITION, Unit
+from unonnx.structure.discover.units import CONVOLUTION_KINDS, POSITION, Unit
 
 _LISTS = ("blocks", "layers", "stages")
 Listed = tuple[str, list[Unit]]  # a list's name and its items
@@ -20,9 +20,17 @@ class Labels:
 
     def __init__(self, units: list[Unit], taken: set[str]) -> None:
         self.scopes: dict[Node, Scope] = {}
+        self.designs: dict[Scope, Hashable] = {}
         merged = list(_merged(units))
         self._families = Counter(map(_kind_of, merged))
         self._has_repeats = any(self._recurs(unit) for unit in merged if unit.is_block)
+        self._long_lists = {
+            (owner.family, part.family)
+            for owner in merged
+            if owner.layers > 1
+            for part in owner.members()
+            if part.kind == "list" and len(part.parts) > 1
+        }
         self._homes: dict[Hashable, Scope] = {}
         self._fill(units, (), taken, is_top=True)
 
@@ -91,7 +99,15 @@ class Labels:
         elif unit.kind in ("list", "sequence"):
             self._fill_list(unit, scope)
         else:
-            self._fill(unit.members(), scope, set(), is_layer=unit.kind in ("group", "residual"))
+            if design := _design(unit):
+                self.designs[scope] = design
+            self._fill(self._unlisted(unit), scope, set(), is_layer=unit.kind in ("group", "residual"))
+
+    def _unlisted(self, owner: Unit) -> Iterator[Unit]:
+        """Its members. A list of one item is that item, unless like modules have more."""
+        for unit in owner.members():
+            is_lone = unit.kind == "list" and (owner.family, unit.family) not in self._long_lists
+            yield unit.parts[0] if is_lone and len(unit.parts) == 1 else unit
 
     def _fill_list(self, unit: Unit, scope: Scope) -> None:
         if unit.kind == "sequence" or (not unit.parts[0].is_block and is_plain_step(unit)):
@@ -146,6 +162,19 @@ def _kind_of(unit: Unit) -> Hashable:
     if unit.kind == "layer":
         return unit.is_normed_layer
     return unit.name if unit.kind in ("part", "gate") else (unit.family, unit.kind in ("list", "loose"))
+
+
+def _design(unit: Unit) -> Hashable:
+    """The kinds of convolution that make a block what it is, whatever its activations and its options."""
+    if unit.kind in ("gate", "branches"):
+        return unit.kind
+    path = unit.family if unit.kind in ("residual", "chain") else unit.path
+    inner = {part.kind for part in unit.members()} if unit.kind == "group" else set[str]()
+    is_composed = not inner.isdisjoint(("list", "residual", "group")) or unit.kind == "stage"
+    if not isinstance(path, tuple) or is_composed or not unit.traits.isdisjoint(("softmax", "branches")):
+        return None
+    kinds = tuple(token[0] for token in path if isinstance(token, tuple) and token[0] in CONVOLUTION_KINDS)
+    return kinds if len(kinds) > 1 else None
 
 
 def _identity(unit: Unit) -> Hashable:

@@ -74,6 +74,8 @@ def _gather_layers(level: Level) -> None:
             parts += _affine_after(level, parts[0])
         if [part.kind for part in parts] == ["scale", "layer"]:
             del parts[0]  # a norm that was frozen has a shift too
+        if before and before.last.op == "Pad" and len(level.sources[before]) == 1 and kind != "linear":
+            parts.append(before)
         family = (kind, is_active)
         if len(parts) > 1:
             unit = level.merge_as(sorted(parts, key=POSITION), "layer", family, (family,))

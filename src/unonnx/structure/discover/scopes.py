@@ -25,7 +25,8 @@ from unonnx.structure.schedule import running_order
 _LONGEST_STRETCH = 160  # nodes
 
 
-def discover(model: Model) -> None:
+def discover(model: Model) -> dict[Scope, Hashable]:
+    """Give the nodes their scopes. The result has the design of each convolutional block that was found."""
     everything = list(model.graph.walk())
     weights = {node: held for node in everything if (held := weights_of(node))}
     # Keys, and the scopes of torch's exporters, are the author's structure, which is never redone.
@@ -49,6 +50,7 @@ def discover(model: Model) -> None:
             f"The modules that were found in the graph hold {counted(len(finder.lost), 'weight')} "
             f"under another key than in the file, such as {finder.lost[0]}."
         )
+    return finder.designs
 
 
 def has_authors_scopes(model: Model) -> bool:
@@ -76,6 +78,7 @@ class _Finder:
             for depth, name in enumerate(scope):
                 self.taken[scope[:depth]].add(name)
         self.lost: list[str] = []
+        self.designs: dict[Scope, Hashable] = {}
 
     def blocks(self, nodes: list[Node]) -> None:
         # A scope that holds a single layer counts as its parent's.
@@ -93,7 +96,9 @@ class _Finder:
     def _blocks(self, nodes: list[Node], scope: Scope) -> None:
         exits = _side_exits(nodes)
         units = units_of([node for node in nodes if node not in exits], self.weights)
-        found = Labels(find_repeats(find_regions(units)), self.taken[scope]).scopes
+        labels = Labels(find_repeats(find_regions(units)), self.taken[scope])
+        found = labels.scopes
+        self.designs |= {(*scope, *path): design for path, design in labels.designs.items()}
         for node in exits:
             source = node.operands[0].producer
             if source in found and source is not None:

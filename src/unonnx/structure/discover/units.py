@@ -22,6 +22,7 @@ from unonnx.ir.ops.traits import (
 ACTIVATIONS = named("Elu Gelu HardSigmoid HardSwish LeakyRelu Mish PRelu Relu Selu Sigmoid Swish Tanh")
 _CONVOLUTIONS = CONVOLUTIONS | {"ConvInteger", "QLinearConv"}
 _PRODUCTS = named(f"{LINEAR} Einsum Gemm MatMul MatMulInteger QLinearMatMul com.microsoft.MatMulNBits")
+CONVOLUTION_KINDS = ("depthwise", "pointwise", "spatial", "transposed")
 POSITION = attrgetter("position")
 _KINDS = {
     **dict.fromkeys(ACTIVATIONS | (UNARY - {"Cast", "Neg", "Not"}), "activation"),
@@ -76,9 +77,8 @@ class Unit:
     @property
     def is_normed_layer(self) -> bool:
         """Whether it is a layer with further weights behind it."""
-        if self.kind != "layer" or not self.parts or self.parts[0].kind != "layer":
-            return False
-        return any(part.kind in ("norm", "scale") for part in self.parts)
+        kinds = [part.kind for part in self.parts if part.kind != "plain"] if self.kind == "layer" else []
+        return kinds[:1] == ["layer"] and ("norm" in kinds or "scale" in kinds)
 
     @property
     def is_light(self) -> bool:
