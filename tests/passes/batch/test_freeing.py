@@ -17,6 +17,7 @@ from unonnx.ir.ops.signatures import declared, schema
 from unonnx.options import Options
 from unonnx.passes.batch.lanes import RULES
 from unonnx.passes.batch.special import SPECIAL
+from unonnx.passes.batch.walk import Walk
 from unonnx.targets.torch.target import TARGET
 
 
@@ -261,3 +262,11 @@ def test_a_product_within_each_sample_is_no_pairing():
     body = "u = Unsqueeze(a, one); v = Unsqueeze(b, two); y = MatMul(u, v)"
     model = graph("float[1, 4] a, float[1, 4] b", body, one=ints(1), two=ints(2))
     assert_frees(model, {"a": 0, "b": 0}, [0])
+
+
+def test_an_operator_without_a_rule_is_named_before_any_node_is_written(monkeypatch):
+    monkeypatch.setattr(Walk, "graph", pytest.fail)
+    model = graph("float[1, 4] x", "r = Relu(x); y = NonZero(r)")
+    assert prepared(model, "batch").notes == [
+        "The batch stays 1, since NonZero node 'y' has no rule for a batch."
+    ]
