@@ -15,7 +15,7 @@ from unonnx.emit.select.spelling import Spellings
 from unonnx.emit.syntax.code import Expr
 from unonnx.ir import dims
 from unonnx.ir.dims import Dim
-from unonnx.ir.graph import Model, Node
+from unonnx.ir.graph import Model, Node, Value
 from unonnx.ir.ops.traits import CONVOLUTIONS
 from unonnx.structure.tree import Function, Member, Tree
 
@@ -41,6 +41,12 @@ class SharedState:
         taken = (value for value in graph.inputs if "past" not in value.name)
         made = (node.output for node in graph.walk() if node.op in CONVOLUTIONS)
         return any(len(value.shape or ()) > 3 for value in chain(taken, made))
+
+    @cached_property
+    def positions(self) -> dict[Value, int]:
+        """Of each value that a node makes, in the graph's order."""
+        made = (value for node in self.model.graph.walk() for value in node.outputs)
+        return {value: position for position, value in enumerate(made)}
 
     def namer(self, module: Member) -> Namer:
         if module not in self._namers:

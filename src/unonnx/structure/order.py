@@ -36,10 +36,11 @@ _MOST_CHEAP = 12  # steps
 def ordered(
     steps: list[Step], outputs: Sequence[Value], reads: Reads, tree: Tree, module: Member
 ) -> list[Step]:
-    order = running_order(steps, outputs, reads.__getitem__)
-    if not _is_chain(order, reads):
-        origins = _origins(order, reads, tree, module)
-        order = running_order(steps, _by_turn(outputs, origins), lambda step: _by_turn(reads[step], origins))
+    """`steps` may be in any order, but a chain is seen at once if it is given from its end."""
+    if len(outputs) == 1 and _is_chain(steps, outputs[0], reads):
+        return steps[::-1]
+    origins = _origins(running_order(steps, outputs, reads.__getitem__), reads, tree, module)
+    order = running_order(steps, _by_turn(outputs, origins), lambda step: _by_turn(reads[step], origins))
     calls: dict[Member, list[Function]] = defaultdict(list)
     for step in order:
         if isinstance(step, Function) and step.module.parent and step.module.parent.is_list:
@@ -49,9 +50,10 @@ def ordered(
     return order
 
 
-def _is_chain(order: list[Step], reads: Reads) -> bool:
-    """Whether each step needs the one before it, so that there is no other order."""
-    return all(before.outputs[0] in reads[step] for before, step in pairwise(order))
+def _is_chain(steps: list[Step], result: Value, reads: Reads) -> bool:
+    """Whether the first makes the result and each needs the next, so that there is only one order."""
+    is_linked = all(before.outputs[0] in reads[step] for step, before in pairwise(steps))
+    return is_linked and bool(steps) and result in steps[0].outputs
 
 
 def _origins(order: list[Step], reads: Reads, tree: Tree, module: Member) -> dict[Value, _Origin]:

@@ -111,9 +111,7 @@ def _pack_pyramid(c: Writer, method: Method) -> None:
     maps = {v: value for v, value in method.parameters.items() if isinstance(value, Value) and _is_map(value)}
     if any(set(items) >= maps.keys() for items in c.packed.values()) or not _are_scales(list(maps.values())):
         return
-    variables = {value: variable for variable, value in maps.items()}
-    made = (value for node in c.shared.model.graph.walk() for value in node.outputs)
-    items: list[Expr] = [variables[value] for value in made if value in variables]
+    items: list[Expr] = [*sorted(maps, key=lambda variable: c.shared.positions[maps[variable]])]
     held = Var("features", type=SequenceType(next(iter(maps.values())).type))
     method.body.insert(0, assign(held, c.language.new_list(items)))
     c.packed = {held: items, **c.packed}

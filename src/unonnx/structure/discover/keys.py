@@ -22,7 +22,7 @@ def weights_of(node: Node) -> list[Value]:
 
 def key_of(node: Node) -> Scope:
     """The path of the module that holds the node's weights, if their names are checkpoint keys."""
-    paths = (named_path(weight.name) for weight in weights_of(node))
+    paths = (named_path(weight.name) for weight in weights_of(node) if "." in weight.name)
     return next((p[:-1] for p in paths if len(p) > 1 and _WEIGHT_NAME.fullmatch(p[-1])), ())
 
 
