@@ -98,7 +98,7 @@ def _roll(c: Writer, survey: _Survey, join: Stmt, items: list[Var]) -> bool:
     given = {hole for hole, (link, _) in zip(run.holes[0], run.links, strict=True) if link == "each"}
     if sum(not isinstance(hole, Number) for hole in given) > 1 and saved < 3 * _FEWEST_SAVED:
         return False  # making the lists would take as long
-    loop = RolledLoop(c, run, survey.reads)
+    loop = RolledLoop(c, run.forwards(lines, 0), survey.reads)
     loop.is_wanted = True
     if (written := loop.write()) is None:
         return False
@@ -120,7 +120,9 @@ def _outline(statements: Block) -> Hashable:
             return kind_of(tree)
         if tree.form == "item":
             return fingerprint(tree.parts[0])
-        return "number" if _is_number(tree) else None
+        if _is_number(tree):
+            return "number", tree.text.annotation if tree.form == "varying" else None
+        return None
 
     return tuple("pick" if is_pick(s) else tuple(fingerprint(v, leaf) for v in s.values) for s in statements)
 
@@ -137,7 +139,9 @@ def _with_numbers(c: Writer, rounds: list[Block]) -> list[Block]:
         values = tuple(repr(tree.text.value if tree.form == "varying" else tree.text) for tree in column)
         standing: list[Expr] = list(column)
         if len(set(values)) > 1:
-            key = (values, at) if c.language.is_static else values  # there, two uses may differ in type
+            # In a statically typed language, only the annotation says that two uses can be one variable.
+            held = column[0].text.annotation if column[0].form == "varying" else at
+            key = (values, held) if c.language.is_static else values
             standing = list(
                 columns.setdefault(key, [Number(tree, _name_of(column[0], rounds[0])) for tree in column])
             )

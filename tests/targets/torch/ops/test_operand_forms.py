@@ -295,7 +295,7 @@ def test_common_forms_are_one_call(tmp_path, op, operands, attributes, text):
         ("m = Less (x, half) y = Where (m, nothing, half)", ".to(x.dtype) * 0.5", True),
         (
             "s = Shape (x) n = Gather (s, zero) f = Cast <to = 1> (n) y = Range (nothing, f, unit)",
-            "arange(n",
+            "arange(x.shape[0]",
             True,
         ),
         ("s = Shape (x) e = Expand (half, s) y = ScatterND (e, corner, lone)", "index_put", True),
