@@ -46,6 +46,15 @@ def test_a_view_is_not_returned_beside_its_tensor(tmp_path):
     assert "tuple" not in generated.source.partition("class Model")[0]
 
 
+def test_an_activation_that_branches_share_is_applied_in_each(tmp_path):
+    net = Net()
+    x = net.input("x", "batch", 4)
+    parts = [net.op("/act", "Relu", net.linear(f"/convs.{index}", f"convs.{index}", x)) for index in range(7)]
+    generated = Generated(net.model(net.op("", "Concat", *parts, axis=1)), tmp_path)
+    assert generated.classes == ["Model"]
+    assert generated.source.count("relu(") == 1
+
+
 def test_an_item_that_feeds_itself_is_called_in_a_loop(tmp_path):
     net = Net()
     x = net.input("x", "batch", 4)

@@ -1,12 +1,13 @@
-"""Telling apart the calls of a module that follow each other directly, as those of a recurrent cell do."""
+"""Telling apart the calls of a module that follow each other directly, or that stand side by side."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 
 from unonnx.ir.graph import Node, Scope, Value
 from unonnx.structure.discover.keys import weights_of
+from unonnx.structure.schedule import post_order
 from unonnx.structure.tree import Function
 
 _FEWEST_CALLS = 3
@@ -17,7 +18,9 @@ def split_calls(
 ) -> list[list[Node]]:
     """Each call uses every weight once. An author's module may loop inside, but then has few inputs."""
     weights = (weight for node in run for weight in weights_of(node))
-    if (first := next(weights, None)) is None or len(first.uses) < _FEWEST_CALLS:
+    if (first := next(weights, None)) is None:
+        return _side_by_side(run, reads)
+    if len(first.uses) < _FEWEST_CALLS:
         return [run]
     uses = Counter([first, *weights])
     count = min(uses.values(), default=0)
@@ -43,6 +46,25 @@ def split_calls(
     for node in run:
         calls[call_of[node]].append(node)
     return [call for call in calls if call]
+
+
+def _side_by_side(run: list[Node], reads: Mapping[Node | Function, list[Value]]) -> list[list[Node]]:
+    """Like pieces with no tensor in common are calls of their own, as of one ReLU for many branches."""
+    takers: dict[Value, list[Node]] = defaultdict(list)
+    for node in run:
+        for value in (*reads[node], *node.outputs):
+            takers[value].append(node)
+
+    def neighbours(node: Node) -> Iterator[Node]:
+        return (other for value in (*reads[node], *node.outputs) for other in takers.pop(value, ()))
+
+    seen: set[Node] = set()
+    firsts = {node: first for first in run for node in post_order([first], neighbours, seen)}
+    pieces: dict[Node, list[Node]] = defaultdict(list)
+    for node in run:
+        pieces[firsts[node]].append(node)
+    are_alike = len({tuple(node.op for node in piece) for piece in pieces.values()}) == 1
+    return list(pieces.values()) if are_alike else [run]
 
 
 def _is_repeated_item(run: list[Node], module: Scope, inputs: set[Value]) -> bool:

@@ -171,8 +171,9 @@ def name_by_place(members: list[Unit], names: dict[Unit, str], listed: set[Unit]
 def _is_stem(level: Level, first: Unit) -> bool:
     """Whether it is a convolution that only steps without layers separate from a block."""
     steps = [first, *takewhile(lambda unit: unit.is_light, islice(level.chain(first), 1, None))]
-    is_convolution = any(leaf.last.op == "Conv" for leaf in first.leaves)
-    return is_convolution and any(user.is_block for user in level.users[steps[-1]])
+    return (
+        not first.parts and first.last.op == "Conv" and any(user.is_block for user in level.users[steps[-1]])
+    )
 
 
 def _is_head(level: Level, last: Unit) -> bool:
