@@ -23,7 +23,11 @@ NORM = "float[n,3] x, float[n,3] v\nl = ReduceL2(x, [1]); c = Clip(l, 0.5);"
 PAIRS = (
     "float[n,3] x\nm = Neg(x); a = Unsqueeze(x, [{0}]); b = Unsqueeze(m, [{0}]); s = Concat<axis={0}>(a, b);"
 )
+BRANCHES = """float[n] x, bool c
+    r = If(c) <then_branch = t () => (p) { p = Neg(x) }, else_branch = e () => (q) { q = Abs(x) }>;"""
 CASES = [
+    (BRANCHES + "y0 = Identity(r)", "            return -x\n        return x.abs()", True),
+    (BRANCHES + "y0 = Identity(r); y1 = Exp(r)", "return -x", False),
     (NORM + "y0 = Div(x, c)", "F.normalize(x, dim=1, eps=0.5)", True),
     (NORM + "y0 = Div(v, c)", "normalize", False),
     (NORM.replace("0.5", "0.5, 1.5") + "y0 = Div(x, c)", "normalize", False),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from itertools import groupby
 
 from unonnx.emit.syntax.code import Block, Expr, binary, name, stmt
 from unonnx.targets.torch.syntax import unless
@@ -15,13 +14,13 @@ def require(holds: Expr, message: str) -> Block:
 
 
 def has_sizes(shape: Expr, sizes: Sequence[int | Expr | None]) -> Expr | None:
-    """None if all sizes are free. A slice whose end counts from the back checks the rank too."""
-    tests, start = [], 0
-    for is_free, group in groupby(sizes, lambda size: size is None):
-        run = tuple(group)
-        after = len(sizes) - start - len(run)
-        if not is_free:
-            part = shape[unless(0, start) : unless(0, -after)] if start or after else shape
-            tests.append(binary("==", part, run))
-        start += len(run)
-    return reduce(partial(binary, "&"), tests) if tests else None
+    """None if all sizes are free. The last slice ends counting from the back, which checks the rank too."""
+    fixed = [axis for axis, size in enumerate(sizes) if size is not None]
+    if not fixed:
+        return None
+    starts = [axis for axis in fixed if axis - 1 not in fixed]
+    ends = [axis + 1 for axis in fixed if axis + 1 not in fixed]
+    ends[-1] -= len(sizes)
+    parts = [shape[unless(0, start) : unless(0, end)] for start, end in zip(starts, ends, strict=True)]
+    found = shape if len(fixed) == len(sizes) else reduce(partial(binary, "+"), parts)
+    return binary("==", found, tuple(sizes[axis] for axis in fixed))

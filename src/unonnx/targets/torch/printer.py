@@ -13,6 +13,7 @@ from unonnx.emit.program import ClassDef, ConstructorArgument, Method
 from unonnx.emit.syntax.code import Block, Expr, Stmt, Var, expr
 from unonnx.emit.syntax.printer import ATOM, Printed, Printer
 from unonnx.ir.types import DType, MapType, OptionalType, SequenceType, Type
+from unonnx.targets.torch.returns import with_early_returns
 
 _LEVELS = [
     "or",
@@ -83,7 +84,7 @@ class PythonPrinter(Printer):
         returned = results[0] if len(results) == 1 else f"tuple[{', '.join(results)}]"
         parameters = parameters.removeprefix(", ") if is_free else f"self{parameters}"
         header = f"def {method.name}({parameters}) -> {returned}:"
-        return [header, *_indented([*docstring, *opening, *self._block(method.body)])]
+        return [header, *_indented([*docstring, *opening, *self._block(with_early_returns(method.body))])]
 
     def _parameters(self, given: list[Var], *, is_entry: bool) -> tuple[str, list[str]]:
         """The list of parameters, and the lines that take those after a cache from the end of it."""
