@@ -1,6 +1,7 @@
 import os
 import sys
 from concurrent.futures import wait
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ import unonnx
 from unonnx.files import head_start, safetensors
 from unonnx.files.head_start import HeadStart
 from unonnx.ir.tensor import Data, Extent
+from unonnx.ir.types import DType
 
 ARRAYS = {name: floats(8, 16, seed=seed) for seed, name in enumerate("abc")}
 
@@ -82,3 +84,20 @@ def test_nothing_shows_until_it_is_handed_over(tmp_path, tensors):
         safetensors.begin(start, tensors.values(), 3)
         assert os.listdir(tmp_path) == ["source.bin"]
     assert os.listdir(tmp_path) == ["source.bin"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs files without a name")
+def test_a_useless_copy_is_dropped_before_its_room_is_needed(tmp_path, tensors):
+    def unnamed_files():
+        held = (os.path.realpath(link) for link in Path("/proc/self/fd").iterdir())
+        return [path for path in held if path.startswith(str(tmp_path)) and path.endswith("(deleted)")]
+
+    def load():
+        assert not unnamed_files()
+        return ARRAYS["a"]
+
+    with HeadStart(tmp_path) as start:
+        safetensors.begin(start, tensors.values(), 3)
+        assert unnamed_files()
+        safetensors.write(tmp_path / "out", {"a": Data(DType.FLOAT32, (8, 16), load)}, {}, start)
+    assert np.array_equal(load_file(tmp_path / "out")["a"], ARRAYS["a"])

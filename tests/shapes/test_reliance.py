@@ -294,3 +294,18 @@ def test_other_sizes_on_burn(tmp_path):
         assert verdict.kind == "passed" or re.search(
             r"failed:.*\b[xz]\b.* must ", verdict.detail, re.DOTALL
         ), name
+
+
+@pytest.mark.parametrize(
+    "unused",
+    [
+        "n = Squeeze(s); r = Range(0, n, 1); g = Gather([0.5, 1.5, 0.25, 2.0], r); d = Relu(g)",
+        "u = Unsqueeze(x, [0, 1]); p = MaxPool<kernel_shape=[6]>(u); d = Relu(p)",
+    ],
+)
+def test_a_node_that_leads_to_no_output_limits_no_size(unused):
+    model = build(f"float[m] x\ns = Shape(x); {unused}; k = Min(s, [4]); y0 = Slice(x, [0], k); y1 = Neg(k)")
+    module = unonnx.to_torch(model)
+    for size, kept in ((2, 2), (9, 4)):
+        first, count = module(torch.ones(size))
+        assert (len(first), count.item()) == (kept, -kept)

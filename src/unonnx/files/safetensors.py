@@ -82,6 +82,8 @@ def write(
     if head_start and foreseen and 8 + len(text) <= head_start.offset:
         text = text.ljust(head_start.offset - 8)
         copied = min(head_start.hand_over(path), len(foreseen))
+    if head_start:
+        head_start.close()  # a copy that is of no use must not take the room on the disk
     with path.open("r+b" if copied else "wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         file.seek(sum(lengths[key] for key in keys[:copied]), os.SEEK_CUR)

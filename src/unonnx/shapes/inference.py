@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import cast
 
 from unonnx.errors import ShapeError
@@ -64,16 +65,31 @@ class Inference:
         self._trying = False
         self._passes: dict[Graph, int] = {}
         self._lengths: dict[Formula, int] = {}
+        self._unused: set[Node] = set()
 
     def run(self) -> None:
+        if self.for_compiler:
+            _find_unused(self.model.graph, self._unused)
         for position in tracked(range(len(self.model.graph.nodes))):
             self._step(self.model.graph.nodes, position)
 
     def _step(self, nodes: list[Node], position: int) -> None:
         node = nodes[position]
+        if node in self._unused:
+            self._visit_unused(node)
+            return
         self.visit(node)
         if node.op == "If" and not self._trying and _has_open_rank(node) and self.may_repeat(node):
             self._rule_out_a_branch(nodes, position)
+
+    def _visit_unused(self, node: Node) -> None:
+        """A runtime may skip it, so it sets no limit on any size."""
+        facts, records = self.facts, self.records
+        self.facts, self.records = replace(facts, least=dict(facts.least), settled=set()), False
+        try:
+            self.visit(node)
+        finally:
+            self.facts, self.records = facts, records
 
     def may_repeat(self, node: Node) -> bool:
         """Whether this node's subgraphs are still below the limit on how often they are typed."""
@@ -98,7 +114,7 @@ class Inference:
     def _can_run(self, nodes: list[Node]) -> bool:
         outer, self.facts, self._trying = self.facts, self.facts.copy(), True
         try:
-            for node in nodes:
+            for node in filterfalse(self._unused.__contains__, nodes):
                 self.visit(node)
         except ShapeError:
             return False
@@ -193,6 +209,20 @@ class Inference:
                 (len(n) - 4) * text.count(n) for n in symbols(dim) if len(n) > 4
             )
         return self._lengths[dim] > self.longest_formula
+
+
+def _find_unused(graph: Graph, unused: set[Node]) -> None:
+    """Add the nodes that lead to no output of their graph."""
+    for node in reversed(graph.nodes):
+        for value in node.outputs:
+            if value.uses and (not unused or not unused.issuperset(value.users)):
+                break
+        else:
+            unused.add(node)
+        for subgraph in node.subgraphs:
+            if node in unused:
+                unused.add(subgraph.sink)
+            _find_unused(subgraph, unused)
 
 
 def _has_open_rank(node: Node) -> bool:

@@ -76,3 +76,13 @@ def test_a_copy_whose_width_is_fixed_leaves_the_main_width_free(tmp_path, writte
     wider = type(generated.module)(dim=24)
     assert {layer.up.in_features for layer in wider.layers} == {24}
     assert {layer.up.in_features for layer in wider.adapters} == {16}
+
+
+def test_a_copy_keeps_the_sign_of_a_zero_that_its_caller_divides_by(tmp_path, written):
+    net, masks = Net(), []
+    for key in ("a", "b"):
+        y = net.linear(f"/{key}/fc", f"{key}.fc", net.input(key, "batch", 4))
+        is_open = net.op(f"/{key}", "Greater", y, net.constant(0))
+        masks.append(net.op(f"/{key}", "Where", is_open, net.constant(0), net.constant(-2)))
+    Generated(net.model(net.linear("/fc", "fc", masks[0]), net.op(None, "Reciprocal", masks[1])), tmp_path)
+    assert {"a", "b"} <= set(written)

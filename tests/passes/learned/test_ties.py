@@ -6,7 +6,7 @@ import torch
 from support.compiler import prepared
 from support.models import floats
 from support.oracle import assert_matches_ort
-from support.rewriting import feed_for, graph
+from support.rewriting import feed_for, graph, ops_of
 from support.torch_exports import EXPORTERS, exported
 from torch import nn
 
@@ -122,3 +122,11 @@ def test_a_folded_reciprocal_is_tied_and_leads_back_to_both_tensors(numerator, c
     if count == 1:
         back = weights[0].data.origin.undo(alpha + 1, [alpha, 1 / alpha])
         np.testing.assert_array_equal(back, [alpha + 1, 1 / (alpha + 1)])
+
+
+def test_a_reciprocal_of_two_equal_weights_is_tied_to_neither():
+    alpha = floats(1, 8)
+    body = """a = Mul(x, "one.alpha"); b = Mul(a, "onnx::Mul_1"); c = Sin(b)
+        d = Mul(c, "two.alpha"); y = Mul(d, "onnx::Mul_2")"""
+    constants = {"one.alpha": alpha, "two.alpha": alpha, "onnx::Mul_1": 1 / alpha, "onnx::Mul_2": 1 / alpha}
+    assert "Reciprocal" not in ops_of(graph("float[2,8] x", body, **constants), until="weights")

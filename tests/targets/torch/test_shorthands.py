@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from support.compiler import source_of
+from support.nets import Generated, Net
 from support.oracle import assert_matches_ort
 from support.rewriting import feed_for
 from support.short_graphs import build
@@ -83,3 +84,13 @@ def test_shorthand(text, code, is_there):
     model = build(text)
     assert (code in source_of(model)) == is_there
     assert_matches_ort(model, feed_for(model))
+
+
+@pytest.mark.parametrize("inside", [1, 2])
+def test_a_repetition_may_begin_in_another_module(tmp_path, inside):
+    net = Net()
+    x = net.op("/expand", "Relu", net.linear("/expand/fc", "expand.fc", net.input("x", "batch", 4)))
+    steps = {"Unsqueeze": [2], "Expand": [1, 1, 3], "Reshape": [0, 12]}
+    for position, (op, given) in enumerate(steps.items()):
+        x = net.op("/expand" * (position < inside), op, x, net.constant(given, np.int64))
+    assert Generated(net.model(x), tmp_path).keys == {"expand.fc.weight", "expand.fc.bias"}

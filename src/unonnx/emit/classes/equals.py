@@ -15,6 +15,7 @@ from unonnx.ir.graph import Node, Value
 from unonnx.ir.paths import is_within
 from unonnx.ir.tensor import Data
 from unonnx.ir.types import DType
+from unonnx.passes.engine.corners import zero_sign_shows
 from unonnx.structure.tree import Function, Member
 
 _LARGEST_COMPARED = 4096  # elements; a larger constant equals only itself
@@ -75,6 +76,7 @@ class Describer:
         held = [stored.source for stored in member.layer.weights.values()] if member and member.layer else ()
         return (
             _operator(node),
+            node.op == "Where" and zero_sign_shows(self.shared.model, node.output),  # else it may multiply
             self._graphs.get(node),
             self._place(member),
             self._place(self.tree.list_items.get(node)),

@@ -143,9 +143,11 @@ def _tie_reciprocals(model: Model) -> None:
         if _FEWEST_SLICED <= value.data.size == max(value.data.shape)
         if all(user.op == "Mul" for user in value.users)
     }
-    named = {
-        (a.shape, _reciprocal(a).tobytes()): value for value, a in factors.items() if named_path(value.name)
-    }
+    named: dict[Hashable, Value | None] = {}  # by its reciprocal; None if that fits several
+    for value, array in factors.items():
+        if named_path(value.name):
+            key = array.shape, _reciprocal(array).tobytes()
+            named[key] = None if key in named else value
     views = _Views(model)
     for folded, array in factors.items():
         weight = None if named_path(folded.name) else named.get((array.shape, array.tobytes()))

@@ -109,7 +109,7 @@ def gather(ctx: Context) -> None:
                 ctx.fail(1, f"indices in [{-size}, {size - 1}]", index)
         if len(numbers) == len(indices) and is_small(shape) and (array := ctx.array(0)) is not None:
             elements = array.take(np.array(numbers, np.int64), axis)
-    if ctx.value(0).data is not None and ctx.node.output.uses:
+    if ctx.value(0).data is not None:
         count = _count_of_positions(ctx.value(1))
         if count is not None and isinstance(spare := size - count, Formula):
             ctx.facts.add_size(spare)  # a table of positions limits the length

@@ -93,6 +93,7 @@ def _interleaved(c: Context, x: Tensor, result: Shape | None) -> Expr | None:
     if (
         not lift
         or not isinstance(count, int)
+        or not (spread and lift.scope == spread.scope == c.node.scope)  # else a module's call made them
         or lift.output.shape != (*x.type.dims[:new], 1, *x.type.dims[new + 1 :])
     ):
         return None
