@@ -214,6 +214,7 @@ class ModuleRange:
     modules: Expr
     positions: range
     length: int  # of the whole list
+    is_plain: bool  # and not of a class that derives from a list
 
     @property
     def is_whole(self) -> bool:

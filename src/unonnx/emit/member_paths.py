@@ -137,3 +137,8 @@ class MemberPaths:
         parent, steps = owner
         places = ((self.access(item)[1], item) for item in self.items(parent))
         return {int(place[-1]): item for place, item in places if place[:-1] == steps}
+
+    def is_plain_list(self, module: Member, modules: Expr) -> bool:
+        """Whether that list is sure not to become a class of its own."""
+        parent, steps = self._lists.get((module, fingerprint(modules)), (None, ()))
+        return parent is not None and bool(steps) and not (parent.is_sequential or parent.is_called)

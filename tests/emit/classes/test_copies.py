@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 from support.nets import Generated, Net, block, stack
 
 from unonnx.emit.classes import copies
@@ -86,3 +86,15 @@ def test_a_copy_keeps_the_sign_of_a_zero_that_its_caller_divides_by(tmp_path, wr
         masks.append(net.op(f"/{key}", "Where", is_open, net.constant(0), net.constant(-2)))
     Generated(net.model(net.linear("/fc", "fc", masks[0]), net.op(None, "Reciprocal", masks[1])), tmp_path)
     assert {"a", "b"} <= set(written)
+
+
+def test_a_constant_that_a_layer_holds_counts_where_it_is_also_written_out(tmp_path, written):
+    net = Net()
+    x = net.op(None, "Sin", net.input("x", "batch", 4))
+    for index in range(4):
+        scope, scale = f"/layers.{index}", f"/layers.{index}/Constant_output_0"
+        value = numpy_helper.from_array(np.float32([1, 2, 3, index]))
+        net.nodes.append(helper.make_node("Constant", [], [scale], f"{scope}/Constant", value=value))
+        y = net.op(scope, "LayerNormalization", net.linear(f"{scope}/fc", f"layers.{index}.fc", x), scale)
+        x = net.op(scope, "Add", net.op(scope, "Sin", y), scale)
+    Generated(net.model(x), tmp_path)

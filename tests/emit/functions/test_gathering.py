@@ -2,7 +2,9 @@
 
 import pytest
 from onnx import helper
+from support.models import floats
 from support.nets import Generated, Net, anonymous, block
+from support.oracle import assert_matches_ort
 from support.structures import dense, pyramid, recurrence, u_net
 
 
@@ -72,3 +74,41 @@ def test_skips_that_pass_between_modules_are_one_stack(is_nested, tmp_path):
             x = net.op(f"/ups.{stage}", "Mul", x, skip)
             x = block(net, x, f"/ups.{stage}/blocks.{index}", f"ups.{stage}.blocks.{index}")
     assert ("skips.pop()" in Generated(net.model(x), tmp_path).source) == is_nested
+
+
+def test_skips_that_pass_in_pairs_leave_an_outer_skip_alone(tmp_path):
+    net = Net()
+    outer = x = net.linear("/stem", "stem", net.input("x", "batch", 4))
+    skips = []
+    for index in range(8):
+        skips.append(x := block(net, x, f"/downs.{index}", f"downs.{index}"))
+    x = net.op("", "Cos", x)
+    for stage in range(4):
+        for index in range(2):
+            x = net.op(f"/ups.{stage}", "Mul", x, skips.pop())
+            x = block(net, x, f"/ups.{stage}/blocks.{index}", f"ups.{stage}.blocks.{index}")
+    source = Generated(net.model(net.op("", "Concat", x, outer, axis=1)), tmp_path).source
+    assert source.count("skips = ") == 1
+
+
+def test_sequences_that_outlive_each_other_are_not_one_list(tmp_path):
+    net = Net()
+    items, sequences = [net.op("", "Sin", net.input("x", "batch", 4))], []
+    for index in range(4):
+        items.append(block(net, items[-1], f"/layers.{index}", f"layers.{index}"))
+        sequences.append(net.op("", "SequenceConstruct", *items))
+    model = net.model(*sequences)
+    assert_matches_ort(model, {"x": floats(2, 4)})
+
+
+def test_a_growing_list_that_starts_with_results_leaves_them_alone(tmp_path):
+    net = Net()
+    x, features = net.op("", "Sin", net.input("x", "batch", 4)), []
+    for index in range(4):
+        features.append(x := block(net, x, f"/body/layers.{index}", f"body.layers.{index}"))
+    first = list(features)
+    features.append(block(net, x, "/more.0", "more.0"))
+    for index in range(1, 5):
+        joined = net.op("", "Concat", *features, axis=1)
+        features.append(net.linear(f"/more.{index}", f"more.{index}", joined, 4 * len(features), 4))
+    Generated(net.model(*first, features[-1]), tmp_path)

@@ -207,3 +207,47 @@ def test_a_step_that_is_read_after_the_next_value_keeps_its_own_variable(tmp_pat
         total = net.op("", "Add", total, net.op("", "Sub", y, x))
     ((_, first, *_),) = loops_of(net, [x, total], tmp_path)
     assert not first.startswith("x = ")
+
+
+def test_two_ways_through_a_list_that_start_at_one_item_stay_apart(tmp_path):
+    net = Net()
+    x = net.op("", "Sin", net.input("x", "batch", 4))
+    for step in range(4):
+        for index in (3 + step, 3 - step):
+            x = net.op("", "Tanh", net.linear(f"/layers.{index}", f"layers.{index}", x))
+        x = net.op("", "Cos", x)
+    assert "zip(" in Generated(net.model(x), tmp_path).source
+
+
+def test_a_loop_stops_before_an_item_that_only_a_later_method_calls(tmp_path):
+    net = Net()
+    x = net.op("", "Sin", net.input("x", "batch", 4))
+    for index in range(4):
+        y = net.linear(f"/body/layers.{index}", f"body.layers.{index}", x)
+        x = net.op("/body", "Add", x, y)
+    x = net.linear("/middle", "middle", x)
+    x = net.op("/body/layers.4", "Relu", x)
+    for index in range(3):
+        x = net.op("/body", "Mul", x, net.linear(f"/body/head{index}", f"body.head{index}", x))
+    assert "self.layers[:4]" in Generated(net.model(x), tmp_path).source
+
+
+def test_a_part_of_a_sequence_that_is_a_class_can_be_looped_over(tmp_path):
+    net = Net()
+    x = net.op("", "Sin", net.input("x", "batch", 4))
+    for name in "abcdef":
+        for index in range(4):
+            x = net.linear(f"/{name}/{name}.{index}", f"{name}.{index}", x)
+        x = net.op("", "Cos", x)
+    for index in range(1, 4):
+        x = net.op("", "Tanh", net.linear(f"/a/a.{index}", f"a.{index}", x))
+    Generated(net.model(x), tmp_path)
+
+
+def test_a_list_in_a_module_that_is_never_called_is_no_sequence(tmp_path):
+    net = Net()
+    x = net.op("", "Sin", net.input("x", "batch", 4))
+    for index in range(2):
+        x = net.linear(f"/holder/layers.{index}", f"holder.layers.{index}", x)
+    x = net.op("", "Tanh", net.linear("/middle", "middle", x))
+    Generated(net.model(net.linear("/holder/head", "holder.head", x)), tmp_path)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from unonnx.emit.select.likeness import is_traced
 from unonnx.emit.state import SharedState
 from unonnx.emit.syntax.code import fingerprint
 from unonnx.ir.graph import Node, Value
@@ -76,7 +77,8 @@ class Describer:
         held = [stored.source for stored in member.layer.weights.values()] if member and member.layer else ()
         return (
             _operator(node),
-            node.op == "Where" and zero_sign_shows(self.shared.model, node.output),  # else it may multiply
+            # The one spelling that rests on nodes outside the module.
+            node.op == "Where" and zero_sign_shows(self.shared.model, node.output),
             self._graphs.get(node),
             self._place(member),
             self._place(self.tree.list_items.get(node)),
@@ -94,19 +96,16 @@ class Describer:
         facts = value.type, value.elements, min(len(value.uses), 2)
         if (data := value.data) is not None:
             holder = self.tree.weights.get(value)
-            # Code never rests on the contents of a weight that it reads when it runs.
-            is_read = (is_held or (value.trainable and holder is not None)) and data.size > 1
-            kind = (
-                value.trainable,
-                value.kept,
-                value.name.endswith(".weight"),
-            )  # as an author's embedding does
-            return facts, kind, self._place(holder), is_read or _contents(data)
+            # The contents of a stored tensor are not in the code, but another user may write them out.
+            is_stored = (is_held and len(value.uses) == 1) or (value.trainable and (is_held or bool(holder)))
+            contents = None if is_stored and data.size > 1 else _contents(data)
+            may_be_embedding = value.name.endswith(".weight")
+            return facts, value.trainable, value.kept, may_be_embedding, self._place(holder), contents
         maker = value.producer
         if maker is not None and value in self.tree.host:
             return facts, _operator(maker), *map(self._value, maker.inputs)
-        if not (value.dtype.is_float or value.dtype == DType.BOOL):
-            return value  # spellings trace indices and sequences far back, so it equals only itself
+        if is_traced(value):
+            return value
         return facts if is_made else (facts, maker and _operator(maker))
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from unonnx.emit.classes.written import variable_key
 from unonnx.emit.functions.polish import count_reads
+from unonnx.emit.functions.runs import can_move, is_tensor
 from unonnx.emit.member_paths import SELF
 from unonnx.emit.program import ClassDef, Method
 from unonnx.emit.select.sizes import INTEGER
@@ -32,7 +33,6 @@ _FEWEST_SAVED = 16  # steps, for code that does nothing with a well-known name
 _MOST_PARAMETERS = 5
 _ORDER = {"value": 0, "host": 1, "device": 2}  # of parameters
 _NOT_FREE = {"argument", "has", "item"}  # forms that need the module
-_RANDOM = ("rand", "bernoulli", "multinomial")  # whose order matters
 _LAYOUT = {"reshape", "transpose", "permute", "swap_dims", "flatten", "unflatten"}
 _PLUMBING = {"cast", "contiguous", "dims", "squeeze", "squeeze_dim", "to", "unsqueeze", "unsqueeze_dim"}
 
@@ -86,7 +86,7 @@ def _sites(
     makers = {target: statement for statement in free for target in statement.targets}
     shapes = {s: keys.setdefault(_shape(s), len(keys)) for s in free} if len(free) >= _STEPS.start else {}
     for last in shapes:
-        if last.form != "assign" or len(last.targets) != 1 or not _is_tensor(last.targets[0]):
+        if last.form != "assign" or len(last.targets) != 1 or not is_tensor(last.targets[0]):
             continue
         steps: list[Stmt] = []
         numbers: dict[Var, int] = {}
@@ -106,22 +106,16 @@ def _sites(
             step = max(ready, key=lambda statement: free[statement][0], default=None)
 
 
-def _is_tensor(variable: Var) -> bool:
-    return variable.kind == "value" and isinstance(variable.type, TensorType)
-
-
 def _is_free(statement: Stmt, writes: Counter[Var]) -> bool:
     """Whether it could run anywhere later, outside the module."""
-    if statement.form not in ("assign", "unpack"):
+    if not can_move(statement):
         return False
     for tree in (tree for value in statement.values for tree in subtrees(value)):
         if tree is SELF or tree.form in _NOT_FREE or (tree.form == "name" and tree.text == "super"):
             return False
-        if tree.form == "attribute" and tree.text.startswith(_RANDOM):
+        if isinstance(tree, Var) and not (is_tensor(tree) or tree.type == INTEGER or tree.kind == "device"):
             return False
-        if isinstance(tree, Var) and not (_is_tensor(tree) or tree.type == INTEGER or tree.kind == "device"):
-            return False
-    return not any(v.mutable or writes[v] > 1 for v in (*statement.targets, *statement.reads()))
+    return not any(writes[v] > 1 for v in (*statement.targets, *statement.reads()))
 
 
 def _shape(statement: Stmt) -> Hashable:
@@ -142,7 +136,7 @@ def _extract(sites: list[_Site], text: str) -> Method:
     own: dict[Expr, Var] = {}
     for variable in (*(first.inputs[at] for at in order), *(t for step in first.steps for t in step.targets)):
         # What a value is for is the caller's business.
-        is_plain = _is_tensor(variable) and variable.hints[0] not in ("cos", "sin", "mask")
+        is_plain = is_tensor(variable) and variable.hints[0] not in ("cos", "sin", "mask")
         hints = ("x", "y", "z", "h") if is_plain else variable.hints
         own[variable] = Var(
             *hints, type=variable.type, kind=variable.kind, pinned=variable.pinned and not is_plain
@@ -169,7 +163,7 @@ def _calls(site: _Site) -> list[str]:
 
 def _known_name(site: _Site) -> str:
     """What authors call this code, if it is exactly that."""
-    tensors = list(filter(_is_tensor, site.inputs))
+    tensors = list(filter(is_tensor, site.inputs))
     calls, result = _calls(site), site.steps[-1].targets[0]
     if len(tensors) == 3 and {"cos", "sin"} < {variable.hints[0] for variable in tensors}:
         is_sum = site.steps[-1].values[0].form == "binary"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from unonnx.emit.classes.names import method_name
-from unonnx.emit.functions.methods import write_method
+from unonnx.emit.functions.methods import write_methods
 from unonnx.emit.program import Field, Method
 from unonnx.emit.state import SharedState
 from unonnx.emit.syntax.code import Block, Expr, LibraryName, Var, expr, fingerprint, subtrees, varying
@@ -59,8 +59,8 @@ def write_module(shared: SharedState, module: Member) -> Written:
 def _write_methods(shared: SharedState, written: Written) -> None:
     """A module that is called several times in the same way has one method."""
     positions: dict[Hashable, int] = {}
-    for function in written.module.functions:
-        method = shared.methods[function] = write_method(shared, function)
+    for function, method in write_methods(shared, written.module):
+        shared.methods[function] = method
         literals: list[Expr] = []
         key = _method_key(method, literals)
         position = positions.setdefault((key, tuple(map(fingerprint, literals))), len(positions))

@@ -8,7 +8,7 @@ from itertools import groupby, pairwise, takewhile
 from operator import itemgetter
 
 from unonnx.emit.functions.polish import count_reads
-from unonnx.emit.functions.runs import kind_of
+from unonnx.emit.functions.runs import is_tensor, kind_of
 from unonnx.emit.functions.writer import Writer
 from unonnx.emit.syntax.code import (
     Block,
@@ -21,7 +21,7 @@ from unonnx.emit.syntax.code import (
     subtrees,
     transform,
 )
-from unonnx.ir.types import UNKNOWN, SequenceType, TensorType
+from unonnx.ir.types import UNKNOWN, SequenceType
 
 _FEWEST_GROWTHS = 3
 _FEWEST_SLICED = 3
@@ -36,13 +36,13 @@ def list_literals(c: Writer, block: Block) -> Iterator[tuple[int, Expr, list[Var
         for value in statement.values if statement.form in ("assign", "unpack") else ():
             for tree in subtrees(value):
                 if (tree.form, tree.text) == (empty.form, empty.text) and len(tree.parts) > 1:
-                    items = [part for part in tree.parts if isinstance(part, Var) and _is_tensor(part)]
+                    items = [part for part in tree.parts if isinstance(part, Var) and _is_fixed_tensor(part)]
                     if len(items) == len(tree.parts):
                         yield position, tree, items
 
 
-def _is_tensor(variable: Var) -> bool:
-    return variable.kind == "value" and isinstance(variable.type, TensorType) and not variable.mutable
+def _is_fixed_tensor(variable: Var) -> bool:
+    return is_tensor(variable) and not variable.mutable
 
 
 def definitions(block: Block) -> dict[Var, int]:
@@ -66,18 +66,29 @@ def _calls_item(statement: Stmt) -> bool:
     return any(tree.form == "item" for value in statement.values for tree in subtrees(value))
 
 
+def _is_kept(statement: Stmt, literal: Expr) -> bool:
+    """Whether the list itself gets a variable. Another list in its place would then have two names."""
+    return statement.form == "assign" and statement.values[0] is literal
+
+
+def _is_as_packed(c: Writer, statement: Stmt) -> bool:
+    """Whether no earlier step has changed a list that was made to be passed on."""
+    return statement.reads() == c.packed[statement.targets[0]]
+
+
 def gather_lists(c: Writer, block: Block) -> None:
     if len(block) > 2 * _FEWEST_GROWTHS and any(list_literals(c, block)):
         _grow_lists(c, block)
-        _stack_skips(c, block)
         _stack_passed_skips(c, block)
+        _stack_skips(c, block)
 
 
 def _grow_lists(c: Writer, block: Block) -> None:
     """`[x, a]`, `[x, a, b]` and so on are one list, to which each result is appended."""
     by_first: dict[Var, list[tuple[int, Expr, list[Var]]]] = defaultdict(list)
-    for found in list_literals(c, block):
-        by_first[found[2][0]].append(found)
+    for at, literal, items in list_literals(c, block):
+        if not _is_kept(block[at], literal) or block[at].targets[0] in c.packed:
+            by_first[items[0]].append((at, literal, items))
     defined, added = definitions(block), defaultdict[int, Block](list)
     for first, uses in by_first.items():
         # Each item must be made after the list was last read without it.
@@ -117,8 +128,9 @@ def _stack_skips(c: Writer, block: Block) -> None:
     defined = definitions(block)
     joins = [
         (at, min(items, key=lambda item: defined.get(item, -1)))
-        for at, _, items in list_literals(c, block)
-        if len(items) == 2 and block[at].reads().count(items[0]) == block[at].reads().count(items[1]) == 1
+        for at, literal, items in list_literals(c, block)
+        if len(items) == 2 and not _is_kept(block[at], literal)
+        if block[at].reads().count(items[0]) == block[at].reads().count(items[1]) == 1
     ]
     skips: list[tuple[int, Var]] = []
     for at, skip in reversed(joins):
@@ -143,10 +155,12 @@ def _stack_passed_skips(c: Writer, block: Block) -> None:
     defined = definitions(block)
     takers = sorted((held for held in c.packed if held in defined), key=defined.__getitem__)
     given = [item for held in takers for item in c.packed[held]][::-1]
-    skips = [item for item in given if isinstance(item, Var) and _is_tensor(item)]
+    skips = [item for item in given if isinstance(item, Var) and _is_fixed_tensor(item)]
     if len(takers) < 2 or len(set(skips)) < max(len(given), _FEWEST_SKIPS):
         return
     if any(held not in block[defined[held] + 1].reads() for held in takers):
+        return
+    if not all(_is_as_packed(c, block[defined[held]]) for held in takers):
         return
     lists = {items[0]: held for held, items in c.unpacked.items() if items}
     parts: list[Var] = []
@@ -163,7 +177,7 @@ def _stack_passed_skips(c: Writer, block: Block) -> None:
     for at, pairs in groupby(zip(ready, parts, strict=True), itemgetter(0)):
         pushed = [part for _, part in pairs]
         if not added:
-            first = list(takewhile(_is_tensor, pushed))
+            first = list(takewhile(_is_fixed_tensor, pushed))
             added[at].append(assign(stack, c.language.new_list(first)))
             del pushed[: len(first)]
         added[at] += c.language.extend_with(stack, pushed) if pushed else []
@@ -186,10 +200,19 @@ def spread_lists(c: Writer, body: Block) -> None:
             _use_parts(c, block)
 
 
+def _fixed_lists(c: Writer, block: Block) -> list[tuple[int, Expr, list[Var]]]:
+    """A list that is added to later must be a new one."""
+    return [
+        (at, literal, items)
+        for at, literal, items in list_literals(c, block)
+        if not (_is_kept(block[at], literal) and block[at].targets[0].mutable)
+    ]
+
+
 def _use_results(c: Writer, block: Block) -> None:
     """What stands around a loop's results is added to the loop's own list, before the loop or after it."""
     owners = {items[0]: held for held, items in c.unpacked.items() if items and held.mutable}
-    literals = [f for f in list_literals(c, block) if not owners.keys().isdisjoint(f[2])] if owners else []
+    literals = [f for f in _fixed_lists(c, block) if not owners.keys().isdisjoint(f[2])] if owners else []
     if not literals:
         return
     defined, reads, added = definitions(block), count_reads(block), defaultdict[int, Block](list)
@@ -215,7 +238,7 @@ def _use_results(c: Writer, block: Block) -> None:
 def _use_slices(c: Writer, block: Block) -> None:
     """A pyramid is passed on whole, in part, or from its top down."""
     places = {item: (held, at) for held, items in c.unpacked.items() for at, item in enumerate(items)}
-    for position, literal, items in list(list_literals(c, block)) if places else ():
+    for position, literal, items in _fixed_lists(c, block) if places else ():
         if items[0] not in places or len(items) < _FEWEST_SLICED:
             continue
         held, _ = places[items[0]]
@@ -243,7 +266,9 @@ def slice_of(c: Writer, held: Var, whole: Sequence[Expr], items: Sequence[Expr])
 def _use_parts(c: Writer, block: Block) -> None:
     """The parts of a split stay a list if a loop runs over them, or if they are too many to name."""
     splits = [
-        s for s in block if s.form == "unpack" and len(s.targets) > 1 and all(map(_is_tensor, s.targets))
+        s
+        for s in block
+        if s.form == "unpack" and len(s.targets) > 1 and all(map(_is_fixed_tensor, s.targets))
     ]
     lists = {split: Var("parts", type=SequenceType(split.targets[0].type or UNKNOWN)) for split in splits}
     kept = {split for split in splits if len(split.targets) > _MOST_NAMED and _is_split(split)}
@@ -252,7 +277,7 @@ def _use_parts(c: Writer, block: Block) -> None:
         defined, reads = definitions(block), count_reads(block)
         for held, items in list(c.packed.items()):
             split, first = places.get(items[0], (None, 0))
-            if split is None or held not in defined:
+            if split is None or held not in defined or not _is_as_packed(c, block[defined[held]]):
                 continue
             taken = split.targets[first : (end := first + len(items))]
             if taken == items and all(reads[item] == 1 for item in taken):

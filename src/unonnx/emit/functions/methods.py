@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from unonnx.emit import roles
 from unonnx.emit.functions.cache_list import CacheList
 from unonnx.emit.functions.gathering import slice_of
@@ -16,14 +18,20 @@ from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Value
 from unonnx.ir.types import SequenceType
 from unonnx.structure.decoder_cache import find_cache
-from unonnx.structure.tree import Function
+from unonnx.structure.tree import Function, Member
 
 _FEWEST_SCALES = 3
 _PAIRED = ("query", "key", "value", "magnitude", "phase")  # of which none is the main input
 _MOST_LOOKUPS = 2  # of one item of a list, before it gets a variable
 
 
-def write_method(shared: SharedState, function: Function) -> Method:
+def write_methods(shared: SharedState, module: Member) -> Iterator[tuple[Function, Method]]:
+    """All are spelled before any gets a loop, since a spelling may add an item to a list of the module."""
+    drafts = [(function, _spell(shared, function)) for function in module.functions]
+    return ((function, _shorten(*draft)) for function, draft in drafts)
+
+
+def _spell(shared: SharedState, function: Function) -> tuple[Writer, Method, CacheList | None]:
     c = Writer(shared, function.module)
     cache = CacheList(c, found) if c.is_root and (found := find_cache(shared.model)) else None
     _bind_inputs(c, function, cache)
@@ -40,8 +48,12 @@ def write_method(shared: SharedState, function: Function) -> Method:
         c.parameters, c.prelude + c.body, {c.variable(value): value for value in function.outputs}
     )
     _read_sizes(c, method.body)
+    return c, method, cache
+
+
+def _shorten(c: Writer, method: Method, cache: CacheList | None) -> Method:
     read = remove_unused(method.body)
-    if not shared.language.is_static:
+    if not c.language.is_static:
         chain_sequences(c, method.body, read)
     roll(c, method.body)
     has_loops = any(statement.blocks for statement in method.body)

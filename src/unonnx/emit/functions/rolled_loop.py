@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-from unonnx.emit.functions.runs import Number, Run, is_pick, kind_of, position_in
+from unonnx.emit.functions.runs import Number, Run, is_pick, is_tensor, kind_of, position_in
 from unonnx.emit.functions.writer import Writer
 from unonnx.emit.language import ModuleRange
 from unonnx.emit.member_paths import SELF
@@ -117,7 +117,7 @@ class RolledLoop:
 
     def _is_worth_it(self, collected: dict[Hashable, list[int]]) -> bool:
         examples = [self.run.targets[0][positions[0]] for positions in collected.values()]
-        if not all(v.kind == "value" and isinstance(v.type, TensorType) for v in examples):
+        if not all(map(is_tensor, examples)):
             return False
         if not all(
             self._are_alike(at)
@@ -183,14 +183,14 @@ class RolledLoop:
             self.counter = self.counter or (Var("i", "index", type=INTEGER, kind="host"), 0)
             scaled = step * self.counter[0]
             return source[scaled + first.text if first.text else scaled]
-        if (key := fingerprint(first)) not in self.modules:
+        if (key := (fingerprint(first), step)) not in self.modules:
             name = item_name(source.text if source.form == "attribute" else "", is_alone=len(lists) == 1)
             positions = range(first.text, first.text + step * self.count, step)
+            paths, item = self.c.shared.paths, Var(name, "layer", kind="module")
             # Of a list whose length is not known, the loop takes a slice.
-            length = 1 + max(
-                self.c.shared.paths.listed(self.c.module, source), default=max(positions) + abs(step)
-            )
-            self.modules[key] = ModuleRange(Var(name, "layer", kind="module"), source, positions, length)
+            length = 1 + max(paths.listed(self.c.module, source), default=max(positions) + abs(step))
+            is_plain = paths.is_plain_list(self.c.module, source)
+            self.modules[key] = ModuleRange(item, source, positions, length, is_plain)
         return self.modules[key].item
 
     def _each(self, first: Var, column: tuple[Expr, ...]) -> Expr:

@@ -78,8 +78,11 @@ def is_pick(statement: Stmt) -> bool:
         tree = tree.parts[0].parts[0] if tree.parts[0].form == "generic" else tree.parts[0]
     if tree.form != "index" and not (tree.form == "attribute" and tree.text in _PICKING):
         return False
-    source = tree.parts[0]
-    return isinstance(source, Var) and source.kind == "value" and isinstance(source.type, TensorType)
+    return is_tensor(tree.parts[0])
+
+
+def is_tensor(tree: Expr) -> bool:
+    return isinstance(tree, Var) and tree.kind == "value" and isinstance(tree.type, TensorType)
 
 
 def can_move(statement: Stmt) -> bool:
@@ -183,10 +186,8 @@ class Run:
             elif origin == current - 1:
                 link = "carried" if initial.setdefault(position, first) is first else None
             elif origin is None:
-                is_tensor = (
-                    isinstance(hole, Var) and hole.kind == "value" and isinstance(hole.type, TensorType)
-                )
-                link = "same" if hole is before else "each" if is_tensor or isinstance(hole, Number) else None
+                can_differ = is_tensor(hole) or isinstance(hole, Number)
+                link = "same" if hole is before else "each" if can_differ else None
             else:
                 link = None
             if link is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from itertools import pairwise
 
 from unonnx.emit.context import Context
@@ -15,21 +15,14 @@ from unonnx.structure.tree import Member
 def chain_sequences(c: Context, body: Block, reads: Counter[Var]) -> None:
     # A list that was called is called whole, whichever of the module's functions does it.
     is_alone = len(c.module.functions) == 1
-    lists = [member for member in _lists_of(c.module) if is_alone or member.is_called]
+    own = (member for member in c.module.children.values() if member.is_list and not member.numbering)
+    lists = [member for member in own if is_alone or member.is_called]
     if lists:
         chains = _Chains(c, body, reads)
         for member in lists:
             chains.merge(member)
         for block in blocks(body):
             block[:] = [statement for statement in block if statement not in chains.merged]
-
-
-def _lists_of(module: Member) -> Iterator[Member]:
-    for member in module.children.values():
-        if member.is_list and not member.numbering:
-            yield member
-        elif not (member.is_leaf or member.functions):
-            yield from _lists_of(member)
 
 
 class _Chains:

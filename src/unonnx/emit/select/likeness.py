@@ -30,14 +30,18 @@ def likeness(node: Node, tree: Tree) -> Hashable | None:
         elif value in tree.host or value in tree.counters:
             return None
         else:
-            # Spellings trace indices and sequences back, so these are like nothing else.
-            key += value.type, value.elements, value.dtype.is_float or value.dtype == DType.BOOL or value
+            key += value.type, value.elements, value.producer is None, is_traced(value) and value
     for value in node.outputs:
         if value in tree.counters:
             return None
         key += value.type, value.elements, bool(value.uses)
     is_plain = not node.subgraphs and len(set(node.operands)) == len(node.operands)
     return tuple(key) if is_plain else None
+
+
+def is_traced(value: Value) -> bool:
+    """Whether a spelling may follow it far back, as with indices and sequences. It is then like no other."""
+    return not (value.dtype.is_float or value.dtype == DType.BOOL)
 
 
 def _contents(node: Node, constant: Value) -> Hashable:

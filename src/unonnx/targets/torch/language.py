@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from unonnx.emit.language import CacheVar, ExpectedShape, Language, ModuleRange, Site
-from unonnx.emit.member_paths import SELF
 from unonnx.emit.select.spelling import Scalar, Tensor, shortest
 from unonnx.emit.syntax.code import (
     Block,
@@ -233,12 +232,9 @@ class Python(Language):
 def _items_of(found: ModuleRange) -> Expr:
     if found.is_whole:
         return found.modules
-    return _sliceable(found.modules)[slice(*found.bounds, unless(1, found.positions.step))]
-
-
-def _sliceable(modules: Expr) -> Expr:
-    """A slice of the model itself would be made by the model's constructor."""
-    return name("list")(modules) if modules is SELF else modules
+    # A slice of a class that derives from a list would be made by that class's constructor.
+    modules = found.modules if found.is_plain else name("list")(found.modules)
+    return modules[slice(*found.bounds, unless(1, found.positions.step))]
 
 
 def _counts_from_zero(source: Expr) -> bool:
