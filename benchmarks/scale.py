@@ -36,7 +36,7 @@ KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"
 # Prints the seconds that `convert` takes once the imports are done: in all, and until it begins to write.
 TIMED = """
 import gc, sys, time, unonnx, unonnx.targets.torch.target
-gc.set_threshold(500_000)  # as the command does
+gc.set_threshold(5_000_000)  # as the command does
 convert, began = unonnx.convert, {}
 start = time.perf_counter()
 convert(*sys.argv[1:], progress=lambda step: began.setdefault(step, time.perf_counter()))
@@ -165,7 +165,7 @@ def seconds_for(model, folder):
 
 def forms(folder, options):
     """The better of two rounds, without the imports."""
-    gc.set_threshold(500_000)
+    gc.set_threshold(5_000_000)
     print(f"{'form':18}{options.count:>8,}{10 * options.count:>8,}")
     for name, form in FORMS.items():
         pair = form(options.count), form(10 * options.count)

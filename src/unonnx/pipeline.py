@@ -217,13 +217,14 @@ def _recover(draft: Draft, source: Source, options: Options) -> None:
 def _write(draft: Draft, source: Source, options: Options, shown: Mapping[Type, Type]) -> None:
     model, target, result, *_ = draft
     shared = target.new_state(model, result.structure)
-    program = write_program(shared)
-    model.assumed = assumptions(model)
-    for value in model.graph.values() if shown else ():
-        value.type = shown.get(value.type, value.type)
-    add_guards(target.language, program.classes[-1].methods[0], model.assumed)
-    result.program = program
-    result.files = target.files(model, program, options.name) | result.files
+    with target.printing():
+        result.program = program = write_program(shared)
+        model.assumed = assumptions(model)
+        add_guards(target.language, program.classes[-1].methods[0], model.assumed)
+        if shown:
+            for value in model.graph.values():
+                value.type = shown.get(value.type, value.type)
+        result.files = target.files(model, program, options.name) | result.files
     result.files |= metadata_files(read_descriptions(source.skeleton))
     result.weights = {key: target.stored(data) for key, data in program.weights.items()}
     for member, path in program.paths.items():

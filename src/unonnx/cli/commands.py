@@ -278,8 +278,8 @@ def diff(first: str, second: str, inputs: Path | None, as_json: bool) -> None:
 
 
 def main() -> None:
-    # What the imports make lives to the end, so collecting during them, or at exit, is wasted time.
-    gc.set_threshold(500_000)
+    # What the imports and a conversion make lives to the end, so collecting it is wasted time.
+    gc.set_threshold(5_000_000)
     atexit.register(gc.freeze)
     for number in _STOP_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup

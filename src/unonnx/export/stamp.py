@@ -6,7 +6,9 @@ Saving tuned weights loses the manifest, so this record is one comment in the so
 from __future__ import annotations
 
 import hashlib
+import os
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -65,15 +67,13 @@ def fingerprint(source: Source) -> str:
 
 def _sample(data: Data) -> bytes:
     step = max(data.size // _SAMPLED, 1)
-    if data.extent is None:
+    if data.extent is None or sys.platform == "win32":
         return data.load().ravel()[::step].tobytes()
     # Reading an element takes a fraction of the time that mapping its page does.
-    (path, start, length), width, elements = data.extent, data.dtype.numpy.itemsize, []
+    (path, start, length), width = data.extent, data.dtype.numpy.itemsize
     with path.open("rb", buffering=0) as file:
-        for offset in range(start, start + length, step * width):
-            file.seek(offset)
-            elements.append(file.read(width))
-    return b"".join(elements)
+        offsets = range(start, start + length, step * width)
+        return b"".join(os.pread(file.fileno(), width, offset) for offset in offsets)
 
 
 def digest(files: Mapping[str, str], target: str) -> str:

@@ -112,9 +112,7 @@ class TensorReader:
             )
             require(len(getattr(tensor, helper.tensor_dtype_to_field(dtype))), entries, "values")
         if dtype is DType.STRING:
-            return lambda: np.array([read_text(s, name) for s in tensor.string_data], object).reshape(
-                shape
-            ), None
+            return partial(_texts, tensor, name, shape), None
         return lambda: numpy_helper.to_array(tensor), None
 
     def _extent(self, fields: dict[str, str], name: str, needed: int) -> Extent:
@@ -176,6 +174,10 @@ def _check_shape(shape: tuple[int, ...], name: str) -> None:
     addressable = len(shape) <= limits.RANK and math.prod(filter(None, shape)) < 1 << 58
     if not addressable or (shape and min(shape) < 0):
         raise UnonnxError(f"tensor {name!r} has the impossible shape {list(shape[: limits.RANK + 1])}")
+
+
+def _texts(tensor: TensorProto, name: str, shape: tuple[int, ...]) -> Array:
+    return np.array([read_text(text, name) for text in tensor.string_data], object).reshape(shape)
 
 
 def _mapped(extent: Extent, dtype: DType, shape: tuple[int, ...]) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -100,6 +101,10 @@ class Target(ABC):
     @abstractmethod
     def plugin_spelling(self, code: Any, defaults: Defaults) -> Callable[..., Any]:
         """Add a user's function to the helpers, and return a spelling that calls it."""
+
+    def printing(self) -> AbstractContextManager[None]:
+        """Entered before the program is written, and left after `files`: a formatter can start meanwhile."""
+        return nullcontext()
 
     @abstractmethod
     def files(self, model: Model, program: Program, package: str) -> dict[str, str]: ...

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-from ruff import find_ruff_bin
 
 from unonnx import limits
 from unonnx.emit.interface import describe
@@ -19,6 +17,7 @@ from unonnx.targets.base import Target, Watcher
 from unonnx.targets.plugin_calls import Defaults
 from unonnx.targets.torch.cells import restore_cells
 from unonnx.targets.torch.float32_angles import decorators, pin_angles
+from unonnx.targets.torch.formatting import formatter
 from unonnx.targets.torch.helper_source import HELPERS, ops_source
 from unonnx.targets.torch.language import Python
 from unonnx.targets.torch.leading_axes import drop_leading_axes
@@ -41,8 +40,6 @@ __all__ = ["Model", "load"]
 '''
 _LONGEST_SUMMARY = 92  # characters, in a method
 _MOST_UNTITLED = 5  # lines of inputs and outputs
-# Found on import, since the search is not safe in threads.
-_FORMAT = [find_ruff_bin(), "format", "--isolated", "--line-length", "100", "--stdin-filename", "model.py"]
 _OPTIONAL_IMPORTS = {
     "math": "import math",
     "Callable": "from collections.abc import Callable",
@@ -81,6 +78,11 @@ class Torch(Target):
     def plugin_spelling(self, code: Any, defaults: Defaults) -> Callable[..., Any]:
         return python_spelling(code, self.helpers, defaults)
 
+    @contextmanager
+    def printing(self) -> Iterator[None]:
+        with formatter() as self._format_model:
+            yield
+
     def files(self, model: Model, program: Program, package: str) -> dict[str, str]:
         printer = PythonPrinter()
         root = program.classes[-1]
@@ -111,13 +113,13 @@ class Torch(Target):
         ]
         files = {
             "__init__.py": _INIT,
-            "model.py": _formatted("\n".join([*filter(None, header), *classes, load])),
+            "model.py": self._format_model("\n".join([*filter(None, header), *classes, load])),
         }
         if printer.helpers_used:
             title = '"""What the model needs and torch has no call for, written by unonnx."""'
-            files["ops.py"] = _formatted(
-                f"{title}\n\n{ops_source(self.helpers.sources(printer.helpers_used))}"
-            )
+            with formatter() as format_ops:
+                sources = self.helpers.sources(printer.helpers_used)
+                files["ops.py"] = format_ops(f"{title}\n\n{ops_source(sources)}")
         return files
 
     def layer_name(self, constructor: object) -> str:
@@ -157,10 +159,6 @@ def _docstring(model: Model, program: Program) -> list[str]:
     for title, entries in (("Args:", inputs), ("Returns:", outputs)):
         lines += ["", title, *(f"    {entry}" for entry in entries)] if entries else []
     return [*lines, '"""']
-
-
-def _formatted(source: str) -> str:
-    return subprocess.run(_FORMAT, input=source, capture_output=True, check=True, encoding="utf-8").stdout
 
 
 TARGET = Torch

@@ -25,6 +25,7 @@ _CENTERED = ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
 _COORDINATES = (*_CENTERED, "asymmetric", "align_corners", "tf_crop_and_resize", "tf_half_pixel_for_nn")
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 _LONGEST_AXIS = 1 << 18  # up to which sizes from a scale are compared
+_AT_ONCE = 1 << 13  # of those sizes, which then stay in the cache
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,12 +76,17 @@ def _scales_alike(axis: _Axis) -> bool:
         return True
     if not isinstance(axis.scale, float):
         return False
-    return _sizes_agree(axis.old if isinstance(axis.old, int) else None, axis.scale)
+    if isinstance(axis.old, int):
+        return _sizes_agree(axis.old, axis.old + 1, axis.scale)
+    return all(
+        _sizes_agree(max(start, 2), start + _AT_ONCE, axis.scale)
+        for start in range(0, _LONGEST_AXIS, _AT_ONCE)
+    )
 
 
-@lru_cache(64)
-def _sizes_agree(size: int | None, scale: float) -> bool:
-    old = np.arange(2, _LONGEST_AXIS) if size is None else np.array([size])
+@lru_cache(1024)
+def _sizes_agree(start: int, stop: int, scale: float) -> bool:
+    old = np.arange(start, stop)
     new = (old.astype(np.float32) * np.float32(scale)).astype(np.int64)
     return bool(((new == np.floor(old * scale)) & (new != old)).all())
 
