@@ -144,7 +144,7 @@ def _to_final_graph(
 def _to_code(
     draft: Draft, source: Source, options: Options, progress: Progress, until: str, shown: Mapping[Type, Type]
 ) -> Draft:
-    """`shown` has the types with the declared sizes, which a user knows the model by."""
+    """`shown` maps types with freed sizes to the declared ones, which documentation and tests use."""
     stages: list[Stage] = [
         ("structure", "Recovering modules", lambda _: _recover(draft, source, options)),
         ("write", "Generating code", lambda _: _write(draft, source, options, shown)),

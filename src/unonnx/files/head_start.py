@@ -60,7 +60,7 @@ class HeadStart(ExitStack):
             copied += count
         if copied:
             try:
-                # The descriptor is unused, but only with one does Python ask to follow the link.
+                # Python calls `linkat`, which can follow the link in /proc, only if it gets a descriptor.
                 os.link(f"/proc/self/fd/{self._file}", path, src_dir_fd=self._file)
             except OSError:
                 return 0

@@ -37,7 +37,7 @@ def infer(model: Model) -> None:
 
 
 def _is_decided(least: Node, facts: Facts) -> bool:
-    """Whether these facts tell which of its sizes is the least, as those before it did not."""
+    """Whether the facts at the end of the graph give this Min of sizes a simpler result than it has."""
     options = [size for value in least.operands for size in elements_of(value) or [None]]
     if least.output.elements is None or len(options) != len(least.operands) or None in options:
         return False
@@ -215,7 +215,7 @@ def _find_unused(graph: Graph, unused: set[Node]) -> None:
     """Add the nodes that lead to no output of their graph."""
     for node in reversed(graph.nodes):
         for value in node.outputs:
-            if value.uses and (not unused or not unused.issuperset(value.users)):
+            if value.uses and not (unused and unused.issuperset(value.users)):
                 break
         else:
             unused.add(node)

@@ -47,7 +47,7 @@ def pattern_of(data: Data) -> Pattern | None:
 
 
 def pattern_in_a_layer(data: Data) -> Pattern | None:
-    """A layer holds noise or a formula, never a mix such as a bias under a mask, so its middle tells."""
+    """A glance is enough here: unlike a bias under a mask, a layer's weight is all noise or all formula."""
     return None if data.is_at_hand and glance(data).is_noise else pattern_of(data)
 
 

@@ -25,14 +25,11 @@ def rolled(b: Builder, node: Node) -> Replacement:
     head, tail = (part.tensor.dims[axis] for part in cut.outputs)
     if not isinstance(head, int):
         return None
-    x, shifts, axes = cut.operands[0], (tail if isinstance(tail, int) and tail < head else -head,), (axis,)
+    shift = tail if isinstance(tail, int) and tail < head else -head  # the shorter way round
+    x, shifts, axes = cut.operands[0], (shift,), (axis,)
     if len(cut.outputs[0].uses) == 1 and (first := only_from(x, ROLL)) and first.scope == node.scope:
-        return b.op(
-            ROLL,
-            first.operands[0],
-            shifts=first.attribute("shifts") + shifts,
-            axes=first.attribute("axes") + axes,
-        )
+        x = first.operands[0]
+        shifts, axes = first.attribute("shifts") + shifts, first.attribute("axes") + axes
     return b.op(ROLL, x, shifts=shifts, axes=axes)
 
 
@@ -40,12 +37,8 @@ def rolled(b: Builder, node: Node) -> Replacement:
 def padded(b: Builder, node: Node) -> Replacement:
     """One tensor with fills at the ends of its last axis."""
     parts, shape = node.operands, node.output.shape
-    if (
-        len(parts) > 3
-        or not shape
-        or not node.output.dtype.is_float
-        or (node.attribute("axis") + 1) % len(shape)
-    ):
+    is_on_last_axis = shape and node.attribute("axis") in (-1, len(shape) - 1)
+    if len(parts) > 3 or not is_on_last_axis or not node.output.dtype.is_float:
         return None
     before, after = _border(parts[0]), _border(parts[-1])
     inner = parts[bool(before) : len(parts) - bool(after)]

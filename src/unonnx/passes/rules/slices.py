@@ -71,11 +71,15 @@ def trimmed_at_both_ends(b: Builder, m: Match) -> Replacement:
     first, second = spans_of(m.node("inner")), spans_of(b.origin)
     if not first or not second or len(first) > 1 or first.keys() != second.keys():
         return None
-    (axis,), spans = first, [*first.values(), *second.values()]
-    if m.node("inner").scope != b.origin.scope or not all(static(span) and span.step == 1 for span in spans):
+    if m.node("inner").scope != b.origin.scope:
         return None
-    (start, far, _), (zero, end, _) = sorted((static(span) or () for span in spans), reverse=True)
-    return sliced(b, m["x"], {axis: Span(start, end)}) if zero == 0 and end < 0 and far == OPEN_END else None
+    (axis,) = first
+    for front, back in ((first[axis], second[axis]), (second[axis], first[axis])):
+        start, end = front.start, back.end
+        are_trims = isinstance(start, int) and isinstance(end, int) and end < 0 <= start
+        if are_trims and (front, back) == (Span(start, OPEN_END), Span(0, end)):
+            return sliced(b, m["x"], {axis: Span(start, end)})
+    return None
 
 
 @SIMPLIFY.match(P.Slice(P.Pad("x", "pads").named("padded")), shared=True)

@@ -41,7 +41,8 @@ def _angles_and_positions(model: Model) -> set[Value]:
         if node.op in _WAVES or node.op in COMPARING or (node.op == "Cast" and node.output.dtype.is_integer)
         if _singles(node)
     ]
-    if not any(node.op in _WAVES for node in ends) and not (ends and any(map(_counts, model.graph.walk()))):
+    has_waves = any(node.op in _WAVES for node in ends)
+    if not ends or not (has_waves or any(map(_counts, model.graph.walk()))):
         return set()
     plain = _before_any_layer(model)
     tables = [value for value in plain if value.data is not None and value.data.size > 1]
