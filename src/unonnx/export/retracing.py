@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from functools import partial
 from io import StringIO
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -277,13 +277,16 @@ def _decides(file: str, line: int) -> bool:
         return False
     if Path(file).name == "ops.py" and linecache.getline(file, line).strip() in _EMPTY_CASES:
         return False
-    checks = (
-        node
-        for node in ast.walk(ast.parse("".join(linecache.getlines(file))))
-        if isinstance(node, ast.Assert)
-        or (isinstance(node, ast.If) and not node.orelse and isinstance(node.body[-1], ast.Raise))
-    )
+    checks = filter(_is_check, ast.walk(ast.parse("".join(linecache.getlines(file)))))
     return not any(check.lineno <= line <= (check.end_lineno or 0) for check in checks)
+
+
+def _is_check(node: ast.AST) -> TypeGuard[ast.stmt | ast.expr]:
+    if isinstance(node, ast.If):
+        return not node.orelse and isinstance(node.body[-1], ast.Raise)
+    if isinstance(node, ast.Call):
+        return ast.unparse(node.func) in ("_assert", "torch._assert")
+    return isinstance(node, ast.Assert)
 
 
 @contextmanager

@@ -71,7 +71,8 @@ def localize_views(graph: Graph) -> None:
 
     for node in graph.nodes:
         nodes.append(node)
-        if node.op not in REARRANGING or any(value.data is None for value in node.operands[1:]):
+        is_view = node.op in REARRANGING and "contiguous" not in node.attributes
+        if not is_view or any(value.data is None for value in node.operands[1:]):
             continue
         users = {user: module_of(user) for user in node.output.users}
         if node.operands[0].data is not None or set(users.values()) <= {node.scope}:

@@ -67,7 +67,7 @@ def test_the_users_own_readme_stays(tmp_path):
     for force in (False, True):
         unonnx.convert(DEMO, tmp_path, target="burn", force=force)
     assert (tmp_path / "README.md").read_text() == "Mine\n"
-    assert "input_ids: int64[batch, seq]" in (tmp_path / "MODEL.md").read_text()
+    assert "input_ids, attention_mask: int64[batch, seq]" in (tmp_path / "MODEL.md").read_text()
     assert "../MODEL.md" in (tmp_path / "src/lib.rs").read_text()
 
 
