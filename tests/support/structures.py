@@ -47,6 +47,23 @@ def rotations(count, joins=("Add", "Add")):
     return net.model(*results)
 
 
+def interleaved_rotations():
+    """Its tables are computed by no Cos or Sin."""
+    net = Net()
+    x, first, second = net.input("x", "batch", 4), *(net.input(name, "batch", 4) for name in "ab")
+    first, second, results = net.op(None, "Tanh", first), net.op(None, "Erf", second), []
+    end, last, two = (net.constant([number], np.int64) for number in (4, -1, 2))
+    for index in range(2):
+        y = net.linear(None, f"project{index}", x)
+        odd, even = (net.op(None, "Slice", y, net.constant([at], np.int64), end, last, two) for at in (1, 0))
+        pair = (net.op(None, "Unsqueeze", part, last) for part in (net.op(None, "Neg", odd), even))
+        turned = net.op(None, "Flatten", net.op(None, "Concat", *pair, axis=-1))
+        results.append(
+            net.op(None, "Add", net.op(None, "Mul", y, first), net.op(None, "Mul", turned, second))
+        )
+    return net.model(*results)
+
+
 def windows(count):
     net = Net()
     results = []

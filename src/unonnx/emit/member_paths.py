@@ -67,9 +67,12 @@ class MemberPaths:
             items = self.items(member)
             runs = [list(run) for _, run in groupby(items, self._type)]
             longest = max(runs, key=len, default=None)
+            # A list of one module stays a list where like modules have more, so that all share a class.
+            is_short = member.has_long_peer and [item.name for item in items if item.functions] == ["0"]
             for run in runs:
-                label = text if run is longest and len(run) > 1 else f"{text}_{run[0].name}"
-                if len(run) == 1:
+                is_list = len(run) > 1 or (is_short and len(items) == 1)
+                label = text if run is longest and is_list else f"{text}_{run[0].name}"
+                if not is_list:
                     self._lay_out(owner, run[0], label)
                 else:
                     field = self._unique_name(owner, label)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
@@ -47,6 +48,15 @@ class SharedState:
         """Of each value that a node makes, in the graph's order."""
         made = (value for node in self.model.graph.walk() for value in node.outputs)
         return {value: position for position, value in enumerate(made)}
+
+    @cached_property
+    def most_inputs(self) -> Counter[str]:
+        """That a module of each name takes. A position in a list is no name."""
+        most: Counter[str] = Counter()
+        for module in self.tree.root.branches():
+            for function in () if module.name.isdigit() else module.functions:
+                most[module.name] = max(most[module.name], len(function.inputs))
+        return most
 
     def namer(self, module: Member) -> Namer:
         if module not in self._namers:

@@ -13,6 +13,7 @@ from unonnx.ir.ops.traits import VIEWS
 from unonnx.ir.paths import common_scope, is_within, named_path
 from unonnx.ir.types import DType
 from unonnx.progress import tracked
+from unonnx.structure.numbering import numbers_from_peers
 from unonnx.structure.tree import Layer, Member, Storage, Stored, Tree, from_root
 
 Probe = Callable[[Node, bool], Storage | None]  # the flag allows layers
@@ -76,9 +77,10 @@ class _Placer:
         }
         self.names = Counter((scope, name) for scope, name, _ in layers)
         self.numbers: Counter[tuple[Scope, str]] = Counter()
+        self.borrowed = numbers_from_peers({node: held.layer for node, held in storage.items()})
 
     def place_layer(self, layer: Layer, users: list[Node], *, tied: bool) -> None:
-        member = self.tree.root.at(self._layer_path(layer, users[0].scope, tied))
+        member = self.tree.root.at(self._layer_path(layer, users[0], tied))
         member.set_layer(layer)
         for key, stored in layer.weights.items():
             if stored.source is not None and stored.is_unchanged:
@@ -87,7 +89,8 @@ class _Placer:
             self.tree.layers[node] = member
             node.scope = common_scope([node.scope, member.path[:-1]])
 
-    def _layer_path(self, layer: Layer, scope: Scope, tied: bool) -> Scope:
+    def _layer_path(self, layer: Layer, node: Node, tied: bool) -> Scope:
+        scope = node.scope
         paths = [self._key(w.source, 1) for w in layer.weights.values() if w.source is not None]
         owners = [path[:-1] for path in paths if len(path) > 1]
         alone = len(self.stored[scope]) == 1 and scope not in self.inner
@@ -103,7 +106,7 @@ class _Placer:
         owner = self._holder(scope)
         self.numbers[scope, layer.name] += 1
         number = self.numbers[scope, layer.name] if self.names[scope, layer.name] > 1 else ""
-        return (*owner.path, owner.free_name(f"{layer.name}{number}"))
+        return (*owner.path, owner.free_name(f"{layer.name}{self.borrowed.get(node, number)}"))
 
     def place_companions(self, weights: dict[Value, Node]) -> None:
         """Nameless weights that each go with one item of a list of weights are a list beside it."""

@@ -5,7 +5,7 @@ import ast
 import numpy as np
 import pytest
 from support.nets import Generated, Net
-from support.structures import rotations, windows
+from support.structures import interleaved_rotations, rotations, windows
 
 
 def functions_in(generated):
@@ -18,6 +18,12 @@ def test_code_that_recurs_is_one_function(model, name, tmp_path):
     generated = Generated(model(2), tmp_path)
     assert functions_in(generated) == {name}
     assert generated.source.count(f"{name}(") == 3
+
+
+def test_an_interleaved_rotation_is_a_function_and_names_its_tables(tmp_path):
+    source = Generated(interleaved_rotations(), tmp_path).source
+    assert source.count("rotate(") == 3
+    assert "cos = torch.tanh(a)" in source
 
 
 def test_code_that_occurs_once_stays_in_place(tmp_path):

@@ -49,3 +49,20 @@ def test_a_last_layer_may_be_left_out(tmp_path):
     assert len(result.classes) == 2
     assert "nn.ReLU() if activate else nn.Identity()" in result.source
     assert result.keys == set(original.state_dict())
+
+
+class Shortcut(nn.Module):
+    def __init__(self, first):
+        super().__init__()
+        self.conv, self.shortcut = nn.Conv2d(2, 2, 1), nn.Sequential(first, nn.Conv2d(2, 2, 1))
+
+    def forward(self, x):
+        return self.conv(x) + self.shortcut(x)
+
+
+def test_a_layer_may_stand_where_other_instances_have_a_gap(tmp_path):
+    original = nn.Sequential(Shortcut(nn.Identity()), Shortcut(nn.MaxPool2d(3, 1, 1)))
+    result = generated(original, tmp_path)
+    assert len(result.classes) == 2
+    assert "if has_pool else nn.Identity()" in result.source
+    assert result.keys == set(original.state_dict())

@@ -1,7 +1,10 @@
 """Which modules share a class. `Generated` holds each result against ONNX Runtime."""
 
 import inspect
+import re
 
+import pytest
+from support.compiler import files_of
 from support.nets import Generated, Net, block, stack
 from torch import nn
 
@@ -85,3 +88,52 @@ def test_a_difference_in_a_child_is_passed_down(tmp_path):
 def test_instances_of_one_class_share_no_weights(tmp_path):
     net, model = stack([{}] * 3)
     assert len(list(Generated(model, tmp_path).module.parameters())) == len(net.weights)
+
+
+def test_a_first_block_that_reads_an_input_shares_the_class_of_the_others(tmp_path):
+    net = Net()
+    x, gain = net.input("tokens", "batch", 4), net.op("", "Sin", net.input("style", "batch", 4))
+    for index in range(3):
+        scope = f"/layers.{index}"
+        x = net.op(scope, "Mul", block(net, x, scope, f"layers.{index}"), gain)
+    generated = Generated(net.model(x), tmp_path)
+    assert len(generated.classes) == 2
+    assert "for layer in self.layers:" in generated.source
+
+
+def test_modules_that_join_any_number_of_tensors_share_a_class(tmp_path):
+    net = Net()
+    x = net.input("x", "batch", 4)
+    for key, count in (("left", 2), ("right", 4)):
+        parts = [net.linear(f"/{key}/{name}", f"{key}.{name}", x) for name in "abcd"[:count]]
+        joined = net.op(f"/{key}/root", "Concat", *parts, axis=1)
+        x = net.op(f"/{key}/root", "Tanh", net.linear(f"/{key}/root/fc", f"{key}.root.fc", joined, 4 * count))
+    generated = Generated(net.model(x), tmp_path)
+    assert generated.classes.count("Root") == 1 == generated.source.count("torch.cat(features")
+
+
+def test_a_nameless_block_without_its_first_norm_shares_the_class_of_the_others(tmp_path):
+    net = Net()
+    x = net.op(None, "Sin", net.input("x", "batch", 4))
+    for index in range(4):
+        scope, key = f"/layers.{index}", f"layers.{index}"
+        for part in ("mix", "mlp"):
+            y = x
+            if index or part == "mlp":
+                y = net.op(scope, "LayerNormalization", x, net.weight(f"{len(net.nodes)}00", 4))
+            x = net.op(scope, "Add", x, block(net, y, f"{scope}/{part}", f"{key}.{part}"))
+    source = Generated(net.model(x), tmp_path).source
+    assert "if has_norm1 else nn.Identity()" in source
+
+
+@pytest.mark.parametrize("target", ["torch", "burn"])
+def test_a_list_of_one_module_shares_the_class_of_longer_ones(target):
+    net = Net()
+    x, gain = (net.op("", "Sin", net.input(name, "batch", 4)) for name in ("x", "gain"))
+    for stage, depth in enumerate([1, 2, 3]):
+        x = net.linear(f"/stages.{stage}/fc", f"stages.{stage}.fc", x)
+        for index in range(depth):
+            scope, key = f"/stages.{stage}/blocks.{index}", f"stages.{stage}.blocks.{index}"
+            x = net.op(scope, "Mul", block(net, x, scope, key), gain)
+    source = files_of(net.model(x), target=target)["model.py" if target == "torch" else "src/model.rs"]
+    assert len(re.findall(r"^(class|pub struct) ", source, re.MULTILINE)) == 3

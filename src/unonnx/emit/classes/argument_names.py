@@ -90,6 +90,9 @@ def _wishes(column: Column, columns: list[Column], ports: Ports) -> Iterator[str
     has_both = {"in", "out"} <= set(map(ports.role, columns))
     if role == "inout" or (role == "in" and not has_both and not all(s.name[:3] == "in_" for s in slots)):
         yield noun
+    is_first = not role and all(slot.name.startswith("in_") and not slot.method for slot in slots)
+    if is_first and column.order == 0 and "in" not in map(ports.role, columns):
+        yield f"in_{noun}"  # of tensors that are joined on their way in
     if role:
         yield f"{'in' if role == 'inout' else role}_{noun}"
     yield from (slot.name for slot in slots if slot.kind == "width" and not _VAGUE.fullmatch(slot.name))

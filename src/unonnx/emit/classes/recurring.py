@@ -167,7 +167,9 @@ def _known_name(site: _Site) -> str:
     calls, result = _calls(site), site.steps[-1].targets[0]
     if len(tensors) == 3 and {"cos", "sin"} < {variable.hints[0] for variable in tensors}:
         is_sum = site.steps[-1].values[0].form == "binary"
-        return "rotate" if is_sum and "cat" in calls and _LAYOUT.isdisjoint(calls) else ""
+        moves = [call for call in calls if call in _LAYOUT]
+        is_turned = ("cat" in calls and not moves) or ("stack" in calls and len(moves) == 1)
+        return "rotate" if is_sum and is_turned else ""
     if len(tensors) != 1 or len(calls) != len(site.steps) or len(calls) != 3 or not set(calls) <= _LAYOUT:
         return ""
     ranks = (_rank(tensors[0]), _rank(site.steps[0].targets[0]), _rank(result))

@@ -111,7 +111,9 @@ class Template:
 
     def _optional_items(self, lists: dict[Any, Expr]) -> list[Expr]:
         """A sequence that some instances have with an item more."""
-        entries: list[Expr] = []
+        if (entries := self._with_gaps(lists)) is not None:
+            return entries
+        entries = []
         order = align({key: list(map(self._item_key, tree.parts)) for key, tree in lists.items()})
         rows = [{key: lists[key].parts[position] for key, position in found.items()} for found in order]
         # A gap at the end moves no other item, so every instance can have it.
@@ -138,6 +140,28 @@ class Template:
                 name = "has_last_layer" if found is rows[-1] else name
                 entry = Expr("when", None, [self._flag(name, frozenset(found), list(lists)), entry.parts[1]])
             entries.append(entry)
+        return entries
+
+    def _with_gaps(self, lists: dict[Any, Expr]) -> list[Expr] | None:
+        """Sequences of one length, of which some have a gap in the place of one layer."""
+        if len({len(tree.parts) for tree in lists.values()}) > 1:
+            return None
+        rows = [
+            dict(zip(lists, row, strict=True)) for row in zip(*(t.parts for t in lists.values()), strict=True)
+        ]
+        rows = [{key: item for key, item in row.items() if item.form != "literal"} or row for row in rows]
+        is_alike = all(len({shape_of(self.shared, item) for item in row.values()}) == 1 for row in rows)
+        if not is_alike or sum(len(row) < len(lists) for row in rows) > 1:
+            return None
+        entries = []
+        for row in rows:
+            item = self._value(row)
+            if len(row) < len(lists):
+                callee = str(item.parts[0].text).lower() if item.form == "call" else ""
+                word = _step_word(callee, "inner_layer" if entries else "first_layer")
+                flag = self._flag(f"has_{word}", frozenset(row), list(lists))
+                item = Expr("optional", None, [flag, item, self.shared.language.identity])
+            entries.append(Expr("run", None, [1, item]))
         return entries
 
     def _item_key(self, item: Expr) -> Hashable:
@@ -251,4 +275,8 @@ def _flag_name(body: Block) -> str:
     if function.form != "attribute":
         return "transform"
     verb = snake_case(function.text)
-    return "use_" + next((word for part, word in _STEP_WORDS.items() if part in verb), verb)
+    return f"use_{_step_word(verb, verb)}"
+
+
+def _step_word(function: str, default: str) -> str:
+    return next((word for part, word in _STEP_WORDS.items() if part in function), default)

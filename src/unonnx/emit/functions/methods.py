@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from unonnx.emit import roles
 from unonnx.emit.functions.cache_list import CacheList
-from unonnx.emit.functions.gathering import slice_of
+from unonnx.emit.functions.gathering import list_literals, slice_of
 from unonnx.emit.functions.polish import count_reads, remove_unused
 from unonnx.emit.functions.rolling import roll
+from unonnx.emit.functions.runs import is_tensor
 from unonnx.emit.functions.sequentials import chain_sequences
 from unonnx.emit.functions.writer import Writer
 from unonnx.emit.program import Method
@@ -16,11 +18,15 @@ from unonnx.emit.state import SharedState
 from unonnx.emit.syntax.code import Block, Expr, Var, assign, blocks, stmt, substitute
 from unonnx.errors import UnsupportedError
 from unonnx.ir.graph import Value
-from unonnx.ir.types import SequenceType
+from unonnx.ir.ops.signatures import SIZES
+from unonnx.ir.paths import is_within
+from unonnx.ir.types import UNKNOWN, SequenceType
 from unonnx.structure.decoder_cache import find_cache
+from unonnx.structure.host import DIM
 from unonnx.structure.tree import Function, Member
 
 _FEWEST_SCALES = 3
+_FEWEST_JOINED = 3
 _PAIRED = ("query", "key", "value", "magnitude", "phase")  # of which none is the main input
 _MOST_LOOKUPS = 2  # of one item of a list, before it gets a variable
 
@@ -58,6 +64,7 @@ def _shorten(c: Writer, method: Method, cache: CacheList | None) -> Method:
     roll(c, method.body)
     has_loops = any(statement.blocks for statement in method.body)
     if not c.is_root:
+        _pack_joined(c, method)
         _pack_pyramid(c, method)
         _pass_lists(c, method)
     _return_lists(c, method)
@@ -74,7 +81,7 @@ def _shorten(c: Writer, method: Method, cache: CacheList | None) -> Method:
 
 def _bind_inputs(c: Writer, function: Function, cache: CacheList | None) -> None:
     floats = [v for v in function.inputs if v.dtype.is_float and not roles.is_mask(v)]
-    main = max((v for v in floats if v.producer is not None), key=_prominence, default=None)
+    main = max((v for v in floats if v.producer or _enters_a_list(c, v)), key=_prominence, default=None)
     inputs = function.inputs if c.is_root else sorted(function.inputs, key=lambda value: value is not main)
     for value in inputs:
         if cache is not None and value in cache.cache.inputs:
@@ -93,6 +100,14 @@ def _bind_inputs(c: Writer, function: Function, cache: CacheList | None) -> None
         c.bind(value, variable)
     if cache is not None:
         cache.open()
+
+
+def _enters_a_list(c: Writer, given: Value) -> bool:
+    """Whether only this item of a list reads the model's input. The later items get a result in its place."""
+    path = c.module.path
+    item = path[: max((depth for depth, name in enumerate(path, 1) if name.isdigit()), default=0)]
+    readers = (user for user, _ in given.uses if user.op not in (SIZES, DIM))
+    return bool(item) and given.data is None and all(is_within(user.scope, item) for user in readers)
 
 
 def _prominence(value: Value) -> tuple[int, bool]:
@@ -114,6 +129,20 @@ def _read_sizes(c: Writer, body: Block) -> None:
             elif wanted := {axis: v for axis, v in sorted(sizes.variables.items()) if v in read}:
                 filled += c.language.read_dims(sizes.tensor, sizes.rank, wanted)
         block[:] = filled
+
+
+def _pack_joined(c: Writer, method: Method) -> None:
+    """A module that begins by joining all that it is given takes a list, so one class serves any number."""
+    given = [variable for variable in method.parameters if is_tensor(variable)]
+    if len(given) < 2 or max(len(given), c.shared.most_inputs[c.module.name]) < _FEWEST_JOINED:
+        return
+    for _, literal, items in list_literals(c, method.body[:1]):
+        if Counter(items) == Counter(given) and method.body[0].values[0] is not literal:
+            held = Var("features", type=SequenceType(items[0].type or UNKNOWN))
+            substitute(method.body[:1], {literal: held}.get)
+            method.body.insert(0, assign(held, literal))
+            c.packed = {held: [*items], **c.packed}
+            return
 
 
 def _pack_pyramid(c: Writer, method: Method) -> None:

@@ -29,10 +29,11 @@ def polish(body: Block, *, is_static: bool) -> None:
     inline_single_uses(body, keeps_to_lines=not is_static)
     coalesce_copies(body, into_unpacking=not is_static)
     split_assignments(body)
+    open_lists_first(body)
     if not is_static:
         update_in_place(body)
         inline_sizes(body)
-        return_call(body)
+    return_at_once(body, unpacked_too=not is_static)
 
 
 def count_reads(body: Block) -> Counter[Var]:
@@ -87,14 +88,8 @@ def inline_single_uses(body: Block, *, keeps_to_lines: bool = False) -> None:
 def _list_openings(body: Block) -> set[Stmt]:
     """Where a list that will be added to is first made. Nothing before can have read it."""
     firsts = {s.targets[0]: s for s in reversed(list(statements(body))) if s.targets}
-    return {
-        s
-        for v, s in firsts.items()
-        if v.mutable
-        and isinstance(v.type, SequenceType)
-        and s.form == "assign"
-        and (s.values[0].form == "list" or not s.reads())
-    }
+    growing = (s for v, s in firsts.items() if v.mutable and isinstance(v.type, SequenceType))
+    return {s for s in growing if s.form == "assign" and len(s.targets) == 1}
 
 
 def _absorb_all(statement: Stmt, waiting: dict[Var, Stmt], depth: int | None) -> list[Stmt]:
@@ -163,14 +158,29 @@ def _is_size_read(tree: Expr) -> bool:
     )
 
 
-def return_call(body: Block) -> None:
-    """Return a module's results as they come."""
+def open_lists_first(body: Block) -> None:
+    """If a loop's first value is in its list by then, the loop can carry it under the same name."""
+    openings = _list_openings(body)
+    for block in blocks(body) if openings else ():
+        for at in (at for at in range(1, len(block)) if block[at] in openings):
+            copy, items = block[at - 1], block[at].reads()
+            if copy.form == "assign" and copy.values[0] in items and set(copy.targets).isdisjoint(items):
+                block[at - 1 : at + 1] = block[at], copy
+
+
+def return_at_once(body: Block, *, unpacked_too: bool) -> None:
+    """A value that is only returned needs no name, and nor do a module's several results."""
     last, final = body[-2:] if len(body) > 1 else body * 2
-    if last.form == "unpack" and len(last.targets) > 1 and last.targets == final.values:
-        call = last.values[0]
-        if call.form == "call" and SELF in subtrees(call.parts[0]):
-            final.values = [call]
-            del body[-2]
+    if not last.targets or last.targets != final.values:
+        return
+    is_single = len(last.targets) == 1
+    if last.form == "unpack" and unpacked_too and not is_single:
+        is_plain = last.values[0].form == "call" and SELF in subtrees(last.values[0].parts[0])
+    else:
+        is_plain = last.form == "assign" and is_single and not last.targets[0].mutable
+    if is_plain:
+        final.values = last.values
+        del body[-2]
 
 
 def coalesce_copies(body: Block, *, into_unpacking: bool) -> None:

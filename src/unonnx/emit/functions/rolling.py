@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from unonnx.emit.functions.gathering import gather_lists, spread_lists
+from unonnx.emit.functions.gathering import gather_lists, list_literals, spread_lists
 from unonnx.emit.functions.joins import roll_joins
 from unonnx.emit.functions.polish import count_reads
 from unonnx.emit.functions.rolled_loop import RolledLoop
@@ -20,7 +20,6 @@ from unonnx.emit.syntax.code import (
     fingerprint,
     statements,
     substitute,
-    subtrees,
     transform,
 )
 from unonnx.structure.tree import OWN_ITEMS
@@ -35,8 +34,7 @@ def roll(c: Writer, body: Block) -> None:
         gather_lists(c, block)
         _roll_block(c, block)
         roll_joins(c, block)
-    if not c.language.is_static:
-        _roll_single_items(c, body)
+    _roll_single_items(c, body)
     spread_lists(c, body)
     own = c.module.children.get(OWN_ITEMS)
     if own and own.numbering and not c.language.is_static:
@@ -112,7 +110,8 @@ def _roll_single_items(c: Writer, body: Block) -> None:
         items = c.shared.paths.items(held) if held.has_long_peer and not held.is_sequential else []
         if len(items) != 1 or not items[0].functions:
             continue
-        callee = fingerprint(c.shared.paths.reference(c.module, items[0]))
+        item = c.shared.paths.reference(c.module, items[0])
+        callee = fingerprint(c.language.call(item, "forward", []).parts[0])
         calls = [s for s in body if s.form == "assign" and s.values[0].form == "call"]
         calls = [s for s in calls if len(s.targets) == 1 and fingerprint(s.values[0].parts[0]) == callee]
         line = line_of(calls[0], {}) if len(calls) == 1 and items[0].name == "0" else None
@@ -123,8 +122,7 @@ def _roll_single_items(c: Writer, body: Block) -> None:
             continue
         links = [("item", 1), ("carried", 0), *(("same", 0) for _ in line.holes[2:])]
         loop = RolledLoop(c, Run([line.statement], [line.holes], [[result]], links), count_reads(body))
-        lists = (tree for s in body for value in s.values for tree in subtrees(value) if tree.form == "list")
-        loop.is_collecting = any(tree.parts[-2:] == (source, result) for tree in lists)
+        loop.is_collecting = any(listed[-2:] == [source, result] for _, _, listed in list_literals(c, body))
         if written := loop.write():
             at = body.index(line.statement)
             body[at : at + 1] = written[0]

@@ -69,11 +69,16 @@ class Namer:
             if len(users) == 1 and _joins_skip(users[0], value):
                 return ("skip", "y")
             sums = [user for user in users if user.op == "Add"]
-            if any(user.output.shape == value.shape for user in sums):
-                return ("residual", "y")
             if sums and sums == users:
-                return ("bias", "y")
+                return ("residual" if any(_is_as_large(value, user.output) for user in sums) else "bias", "y")
         return tuple(name for name in self.local(value) if name != "x")
+
+
+def _is_as_large(term: Value, total: Value) -> bool:
+    """Whether it is not broadcast, though its sizes may have other formulas."""
+    if term.shape is None or total.shape is None or len(term.shape) != len(total.shape):
+        return term.shape == total.shape
+    return all(size != 1 or whole == 1 for size, whole in zip(term.shape, total.shape, strict=True))
 
 
 def _joins_skip(node: Node, value: Value) -> bool:

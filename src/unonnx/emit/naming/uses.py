@@ -19,6 +19,7 @@ _BY_POSITION = {
 }  # fmt: skip
 _GATING = named("Gelu HardSigmoid Sigmoid Swish")
 _ON_SCORES = roles.SAME_ROLE | named("Add Div Dropout Mul Tanh Where")  # between a product and its softmax
+_JOINED = (*roles.HEADS, "mask", "angles", "cos", "sin")  # names that the parts of a concatenation share
 _FARTHEST = 8
 
 
@@ -30,7 +31,7 @@ class Uses:
         self.steps = {step for function in module.functions for step in function.steps}  # some were adopted
         self._rules: list[Callable[[Value, Node, int], str]] = [
             self._in_attention, self._in_gate, self._in_modulation, self._in_sampling, self._in_polar_form,
-            self._in_lookup,
+            self._in_lookup, self._in_rotation,
         ]  # fmt: skip
 
     def of(self, value: Value) -> Iterator[tuple[Node, int]]:
@@ -57,11 +58,7 @@ class Uses:
                 name = name if name in ("mean", "log_std") else ""
             elif result := self._changed_head(value, user):
                 name = self.meaning(result, distance + 2)
-                name = (
-                    name
-                    if name in roles.HEADS or (name in ("mask", "angles") and user.op == "Concat")
-                    else ""
-                )
+                name = name if name in (_JOINED if user.op == "Concat" else roles.HEADS) else ""
             else:
                 continue
             if name:
@@ -153,6 +150,17 @@ class Uses:
         )
         return next((v for v in cos & sin if v and v.shape == angle.shape), None)
 
+    def _in_rotation(self, value: Value, user: Node, position: int) -> str:
+        """`x * cos + turned(x) * sin`."""
+        if user.op != "Mul":
+            return ""
+        factor = user.operands[1 - position]
+        if _turned_from(factor):
+            return "sin"
+        products = (made_by(v, "Mul") for total in self._users(user.output, "Add") for v in total.operands)
+        is_turned = any(_turned_from(v) is factor for node in products if node for v in node.operands)
+        return "cos" if is_turned else ""
+
     def _in_lookup(self, value: Value, user: Node, position: int) -> str:
         """`position_embeddings` looks up `position_ids`."""
         if user.op != "Gather" or position != 1 or user.operands[0].data is None:
@@ -184,6 +192,19 @@ def _squared(value: Value) -> Value | None:
         return None
     base, other = node.operands
     return base if (number(other) == 2 if node.op == "Pow" else other is base) else None
+
+
+def _turned_from(value: Value) -> Value | None:
+    """The tensor of which this joins two parts, one of them negated."""
+    join = made_by(roles.source(value), "Concat")
+    if (
+        join is None
+        or len(join.operands) != 2
+        or not (flip := made_by(roles.source(join.operands[0]), "Neg"))
+    ):
+        return None
+    first, second = (made_by(roles.source(v), "Slice", "Split") for v in (flip.operands[0], join.operands[1]))
+    return first.operands[0] if first and second and first.operands[0] is second.operands[0] else None
 
 
 def _is_product(value: Value, distance: int = 0) -> bool:
