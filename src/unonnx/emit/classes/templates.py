@@ -153,7 +153,7 @@ class Template:
         is_alike = all(len({shape_of(self.shared, item) for item in row.values()}) == 1 for row in rows)
         if not is_alike or sum(len(row) < len(lists) for row in rows) > 1:
             return None
-        entries = []
+        entries: list[Expr] = []
         for row in rows:
             item = self._value(row)
             if len(row) < len(lists):
