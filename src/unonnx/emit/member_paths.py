@@ -141,6 +141,13 @@ class MemberPaths:
         places = ((self.access(item)[1], item) for item in self.items(parent))
         return {int(place[-1]): item for place, item in places if place[:-1] == steps}
 
+    def length(self, module: Member, modules: Expr) -> int | None:
+        """Of that list, if it is known. A shared class may end a sequence with layers that do nothing."""
+        parent, _ = self._lists.get((module, fingerprint(modules)), (None, ()))
+        if parent is None or parent.is_sequential:
+            return None
+        return 1 + max(self.listed(module, modules), default=-1) or None
+
     def is_plain_list(self, module: Member, modules: Expr) -> bool:
         """Whether that list is sure not to become a class of its own."""
         parent, steps = self._lists.get((module, fingerprint(modules)), (None, ()))

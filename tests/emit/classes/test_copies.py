@@ -98,3 +98,13 @@ def test_a_constant_that_a_layer_holds_counts_where_it_is_also_written_out(tmp_p
         y = net.op(scope, "LayerNormalization", net.linear(f"{scope}/fc", f"layers.{index}.fc", x), scale)
         x = net.op(scope, "Add", net.op(scope, "Sin", y), scale)
     Generated(net.model(x), tmp_path)
+
+
+def test_equal_modules_may_call_a_layer_of_a_child_that_calls_it_too(tmp_path, written):
+    net = Net()
+    x = net.op(None, "Sin", net.input("x", "batch", 4))
+    for index in range(4):
+        scope, key = f"/layers.{index}", f"layers.{index}.inner"
+        x = net.op(scope, "Sin", block(net, x, f"{scope}/inner", key, hidden=4))
+        x = net.op(scope, "Cos", net.linear(f"{scope}/inner/down", f"{key}.down", x))
+    assert Generated(net.model(x), tmp_path).keys == set(net.weights)

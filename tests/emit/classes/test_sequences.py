@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support.nets import Generated
+from support.nets import Generated, Net
 from support.torch_exports import exported
 from torch import nn
 
@@ -66,3 +66,37 @@ def test_a_layer_may_stand_where_other_instances_have_a_gap(tmp_path):
     assert len(result.classes) == 2
     assert "if has_pool else nn.Identity()" in result.source
     assert result.keys == set(original.state_dict())
+
+
+def with_bodies(bodies, *, runs_again=False):
+    """Blocks around a list with a linear layer for each L, a norm for each N and a gap for each dash."""
+    net = Net()
+    x = net.op(None, "Sin", net.input("x", "batch", 4))
+
+    def item(block, at, x):
+        scope, key = f"/blocks.{block}/body.{at}", f"blocks.{block}.body.{at}"
+        if bodies[block][at] == "L":
+            return net.linear(scope, key, x)
+        parts = (net.weight(f"{key}.{name}", 4) for name in ("weight", "bias"))
+        return net.op(scope, "LayerNormalization", x, *parts)
+
+    for block, body in enumerate(bodies):
+        scope, places = f"/blocks.{block}", [at for at, letter in enumerate(body) if letter != "-"]
+        x = net.linear(f"{scope}/up", f"blocks.{block}.up", x)
+        for at in places:
+            x = item(block, at, x)
+        for at in places if runs_again else ():
+            x = net.op(scope, "Sub", net.op(scope, "Sin", item(block, at, x)), x)
+        x = net.op(scope, "Cos", net.linear(f"{scope}/down", f"blocks.{block}.down", x))
+    return net, net.model(x)
+
+
+@pytest.mark.parametrize("bodies", [("LLL", "LLL--N", "LLLN"), ("LLL-N", "LLL--N", "LLL")])
+def test_a_last_layer_keeps_its_place_after_fewer_gaps(tmp_path, bodies):
+    net, model = with_bodies(bodies)
+    assert Generated(model, tmp_path).keys == set(net.weights)
+
+
+def test_a_loop_over_a_sequence_has_no_round_for_a_layer_that_only_a_peer_has(tmp_path):
+    net, model = with_bodies(("LLL", "LLLN"), runs_again=True)
+    assert Generated(model, tmp_path).keys == set(net.weights)

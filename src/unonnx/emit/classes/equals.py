@@ -45,7 +45,8 @@ class Describer:
             key += [self._call(s) if isinstance(s, Function) else self._node(s) for s in function.steps]
             key.append(tuple(map(self._value, function.outputs)))
         key += [self._value(m.weight.source) for m in members if m.weight]
-        key += [m for m in members if m.layer and m not in self._called]  # another module's code sizes these
+        # Another module's code sizes the layers that this one holds and does not call, or calls in a child.
+        key.append(frozenset(self._called ^ {member for member in members if member.layer}) - {None})
         return Description(tuple(key), [module, *members, *self._numbers])
 
     def _member(self, member: Member) -> Hashable:

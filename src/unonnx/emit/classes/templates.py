@@ -116,10 +116,10 @@ class Template:
         entries = []
         order = align({key: list(map(self._item_key, tree.parts)) for key, tree in lists.items()})
         rows = [{key: lists[key].parts[position] for key, position in found.items()} for found in order]
-        # A gap at the end moves no other item, so every instance can have it.
+        # Every instance can have the gaps at the end, unless they move its last item.
         end = max((at for at, items in enumerate(rows) if len(items) == len(lists)), default=len(rows))
         filled = [items for at, items in enumerate(rows) if at <= end or not _is_gap(items)]
-        is_last_alone = len(filled) == end + 2
+        is_last_alone = len(filled) == end + 2 and all(r.keys() >= filled[-1].keys() for r in rows[end:])
         if not is_last_alone:
             filled = rows
         if sum(len(items) < len(lists) for items in filled) > min(_MOST_OPTIONAL_ITEMS, len(filled) // 2):

@@ -188,7 +188,7 @@ class RolledLoop:
             positions = range(first.text, first.text + step * self.count, step)
             paths, item = self.c.shared.paths, Var(name, "layer", kind="module")
             # Of a list whose length is not known, the loop takes a slice.
-            length = 1 + max(paths.listed(self.c.module, source), default=max(positions) + abs(step))
+            length = paths.length(self.c.module, source) or 1 + max(positions) + abs(step)
             is_plain = paths.is_plain_list(self.c.module, source)
             self.modules[key] = ModuleRange(item, source, positions, length, is_plain)
         return self.modules[key].item

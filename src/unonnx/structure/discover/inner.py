@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Hashable
 
 from unonnx.structure.discover.units import ACTIVATIONS, POSITION, Level, Unit
@@ -134,11 +135,12 @@ def name_head(level: Level) -> None:
 
 def _cone(level: Level, end: Unit) -> dict[Unit, None]:
     """The unit and all that serves only it, back to the blocks before it."""
-    cone, pending = {end: None}, [end]
+    cone, pending, served = {end: None}, [end], Counter[Unit]()
     while pending:
         for source in level.sources[pending.pop()]:
-            is_own = source not in level.escaping and level.users[source].keys() <= cone.keys()
-            if is_own and source.kind != "input" and _is_slight(source) and source not in cone:
+            served[source] += 1
+            is_own = source not in level.escaping and served[source] == len(level.users[source])
+            if is_own and source.kind != "input" and _is_slight(source):
                 cone[source] = None
                 pending.append(source)
     return cone
