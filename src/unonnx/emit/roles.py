@@ -32,7 +32,8 @@ _BY_ORIGIN = {
     "Expand": "expanded", "Resize": "resized", "Sqrt": "root", "Exp": "exponential", "Clip": "clipped",
     "Where": "selected", "RandomNormal": "noise", "RandomNormalLike": "noise", "RandomUniform": "noise",
     "RandomUniformLike": "noise", "DynamicQuantizeLinear": "quantized", "QuantizeLinear": "quantized",
-    "ScatterND": "updated",
+    "ScatterND": "updated", "GatherND": "picked", "GatherElements": "picked", "Softplus": "positives",
+    "Atan": "angle", "STFT": "spectrum",
 }  # fmt: skip
 # A value keeps its role through these.
 SAME_ROLE = VIEWS | {"Cast"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 
 from unonnx.errors import counted
 from unonnx.ir.graph import Model, Node, Scope, Value
@@ -20,6 +20,7 @@ Probe = Callable[[Node, bool], Storage | None]  # the flag allows layers
 
 # What an exporter puts around a layer's one operator.
 _PLUMBING = VIEWS | {"Cast", "Concat", "Pad"}
+_LAYING_OUT = VIEWS | {"Cast", "Expand", "Slice", "Tile"}
 _FARTHEST_COMPANION = 6  # nodes
 
 
@@ -144,7 +145,7 @@ class _Placer:
             is_key = len(path) == 1 and learned and bool(re.fullmatch("[a-zA-Z_]{3,}", path[0]))
             is_key &= value.name not in self.model.record.folded_from  # named after an operator
             owner = self.tree.root if is_key and self.model.class_names else self._holder(scope)
-            role = _role(value, users[0], learned)
+            role = _role_by_layer(value, users[0], self.tree.layers) or _role(value, users[0], learned)
             # Any words say more than "table", as `cos_cache` does.
             is_told = role == "table" and len(path) == 1 and bool(re.fullmatch("[a-z]+(_[a-z]+)+", path[0]))
             is_told &= value.name not in self.model.record.folded_from
@@ -193,13 +194,31 @@ def _role(value: Value, user: Node, learned: bool) -> str:
         return "attention_bias" if learned else "mask"
     if len(given) > 2 and given not in ("data", "input", "inputs", "data_0"):
         return given.lower()
+    if user.op == "Mul" and {"Cos", "Sin"} <= {node.op for node in user.output.users}:
+        return "frequencies"
     if user.op in ("Mul", "Div"):
         return "scale"
+    if user.op == "Exp" and all(node.op == "Mul" for node in user.output.users):
+        return "log_scale"
     if user.op in ("Add", "Sub") or (given == "B" and learned and user.op != "MatMul"):
         return "bias" if learned else "offset"
     if value.dtype == DType.BOOL:
         return "mask"
     return "weight" if learned else "table" if value.dtype.is_float else "indices"
+
+
+def _role_by_layer(value: Value, user: Node, layers: Mapping[Node, Member]) -> str:
+    """A name for a weight, from the author's name for the layer that it meets once it is laid out."""
+    while user.op in _LAYING_OUT and user.operands[0] is value and len(user.output.uses) == 1:
+        value, ((user, _),) = user.output, user.output.uses
+    if user.op == "Gather" and user in layers:
+        return "position_ids" if layers[user].name.startswith("position_emb") else ""
+    node = next((v.producer for v in user.operands if v is not value), None) if user.op == "MatMul" else None
+    while node is not None and node.op in VIEWS:
+        node = node.operands[0].producer
+    words = set(layers[node].name.split("_")) if value.dtype.is_float and node in layers else set()
+    # What the queries are multiplied by are keys, and the other way round.
+    return "stored_keys" if words & {"q", "query"} else "stored_queries" if words & {"k", "key"} else ""
 
 
 def _is_added_to_scores(node: Node) -> bool:

@@ -1,5 +1,7 @@
 """Sequences of plain layers: one that recurs is a class, and one may end with an optional layer."""
 
+from itertools import chain, pairwise
+
 import pytest
 import torch
 from support.nets import Generated, Net
@@ -100,3 +102,14 @@ def test_a_last_layer_keeps_its_place_after_fewer_gaps(tmp_path, bodies):
 def test_a_loop_over_a_sequence_has_no_round_for_a_layer_that_only_a_peer_has(tmp_path):
     net, model = with_bodies(("LLL", "LLLN"), runs_again=True)
     assert Generated(model, tmp_path).keys == set(net.weights)
+
+
+@pytest.mark.parametrize(("widths", "takes_turns"), [([2, 2, 2, 2], True), ([2, 2, 2, 3], False)])
+def test_two_layers_that_take_turns_are_written_once(tmp_path, widths, takes_turns):
+    original = nn.Module()
+    pairs = ((nn.Conv2d(a, b, 1), nn.PReLU(b)) for a, b in pairwise(widths))
+    original.layers = nn.Sequential(*chain.from_iterable(pairs))
+    original.forward = lambda x: original.layers(x) * 2
+    result = generated(original, tmp_path)
+    assert ("if i % 2 == 0 else" in result.source) == takes_turns
+    assert result.keys == set(original.state_dict())

@@ -2,6 +2,7 @@
 
 import ast
 
+import numpy as np
 import pytest
 from onnx import helper
 from support.nets import Generated, Net, anonymous
@@ -111,8 +112,58 @@ def test_a_fused_layer_may_name_its_parts():
     ("modules", "item"),
     [
         ("norm_layers_1", "norm_layer_1"), ("convs1", "conv1"), ("branches", "branch"), ("layer", "layer"),
-        ("decode", "block"), ("h", "block"), ("stage2", "block"),
+        ("decode", "block"), ("h", "block"), ("stage2", "block"), ("bodies", "body"),
     ],
 )  # fmt: skip
 def test_a_loop_variable_is_singular(modules, item):
     assert item_name(modules, is_alone=True) == item
+
+
+def test_an_arctangent_that_is_moved_to_its_quadrant_is_a_phase(tmp_path):
+    net = Net()
+    x, y = net.input("x", "batch", 4), net.input("y", "batch", 4)
+    angle = net.op("", "Atan", net.op("", "Div", y, x))
+    turned = net.op("", "Add", angle, net.constant(3))
+    phase = net.op("", "Where", net.op("", "Less", x, net.constant(0)), turned, angle)
+    outputs = [net.op("", op, phase) for op in ("Exp", "Tanh")]
+    assert targets(lines_of(net, outputs, tmp_path)) == ["angle", "phase"]
+
+
+@pytest.mark.parametrize(("is_band", "name"), [(True, "window_mask"), (False, "mask")])
+def test_only_a_mask_with_two_bounds_is_a_window(is_band, name, tmp_path):
+    net = Net()
+    x = net.input("x", "length", "length")
+    zero, one, two = (net.constant(number, np.int64) for number in range(3))
+    columns = net.op("", "Range", zero, net.op("", "Gather", net.op("", "Shape", x), zero), one)
+    rows = net.op("", "Unsqueeze", columns, net.constant([1], np.int64))
+    mask = net.op("", "LessOrEqual", columns, rows)
+    if is_band:
+        mask = net.op("", "And", mask, net.op("", "Greater", columns, net.op("", "Sub", rows, two)))
+    outputs = [net.op("", "Where", mask, x, net.op("", op, x)) for op in ("Exp", "Tanh")]
+    assert {target for target in targets(lines_of(net, outputs, tmp_path)) if "mask" in target} == {name}
+
+
+def test_a_weight_without_a_key_is_called_by_its_use(tmp_path):
+    net = Net()
+    x = net.op("/block", "Tanh", net.input("x", "batch", 3, 4))
+    query = net.op("/block/q_proj", "MatMul", x, net.weight("block.q_proj.weight", 4, 4))
+    scores = net.op("/block", "MatMul", query, net.weight("onnx::MatMul_1", 1, 4, 5))
+    scale = net.op("/block", "Exp", net.weight("onnx::Exp_2", 3, 5))
+    angles = net.op("/block", "Mul", x, net.weight("onnx::Mul_3", 3, 4))
+    outputs = [
+        net.op("/block", "Mul", scores, scale),
+        *(net.op("/block", op, angles) for op in ("Cos", "Sin")),
+    ]
+    keys = Generated(net.model(*outputs), tmp_path).keys
+    assert keys == {f"block.{name}" for name in ("q_proj.weight", "stored_keys", "log_scale", "frequencies")}
+
+
+@pytest.mark.parametrize(("child", "name"), [("norm", "residual"), ("mlp", "addend")])
+def test_what_is_added_before_a_block_is_no_residual(child, name, tmp_path):
+    net = Net()
+    x, side = (net.op("", "Erf", net.input(given, "batch", 4)) for given in ("x", "side"))
+    x = net.op("/unit", "Add", net.linear("/unit/fc", "unit.fc", x), side)
+    x = net.op(
+        f"/unit/{child}", "Mul", net.op(f"/unit/{child}", "Tanh", x), net.weight(f"unit.{child}.gain", 4)
+    )
+    assert f"x: Tensor, {name}: Tensor" in Generated(net.model(x), tmp_path).source

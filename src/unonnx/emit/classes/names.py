@@ -11,6 +11,7 @@ from string import ascii_uppercase
 
 from unonnx.emit.classes.anatomy import Anatomy, chain_name
 from unonnx.emit.member_paths import SELF
+from unonnx.emit.naming.words import result_noun
 from unonnx.emit.program import ClassDef, Method
 from unonnx.emit.state import SharedState
 from unonnx.emit.syntax.code import statements, subtrees
@@ -244,9 +245,12 @@ def _common_word(words: list[str]) -> str:
 
 
 def method_name(method: Method, earlier: list[Method]) -> str:
-    """For a module's further method: after the first field that only it uses, if there is one."""
+    """For a module's further method: after its two results, or the first field that only it uses."""
     known = {name for other in earlier for name in _fields_used(other)}
-    own = (snake_case(identifier(name, "layer")) for name in _fields_used(method) if name not in known)
+    fields = [name for name in dict.fromkeys(_fields_used(method)) if name not in known]
+    if len(nouns := list(dict.fromkeys(filter(None, map(result_noun, fields))))) == len(method.results) == 2:
+        return f"forward_{nouns[0]}_and_{nouns[1]}"
+    own = (snake_case(identifier(name, "layer")) for name in fields)
     words = (word for word in own if len(word) >= _SHORTEST_WORD and not word[-1].isdigit())
     ordinal = ORDINALS[len(earlier)] if len(earlier) < len(ORDINALS) else len(earlier) + 1
     return f"forward_{next(words, ordinal)}"

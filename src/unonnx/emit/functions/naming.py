@@ -147,7 +147,7 @@ class _Names:
         if origin is not None and origin.form == "for":
             yield f"current_{stem}"
         if variable.kind == "value" and not isinstance(variable.type, SequenceType):
-            yield f"other_{stem}"
+            yield from (f"other_{hint}" for hint in hints if hint.endswith(stem))
         source = _source(origin.values[0]) if origin and origin.form in ("assign", "unpack") else ""
         yield from [f"{source}_{stem}"] if source and self._fits(variable, f"{source}_{stem}") else ()
         yield from _counted(stem)
@@ -156,6 +156,9 @@ class _Names:
         """Only the main stream is `x`. What lives long has a word, and no word is used for two things."""
         hints = variable.hints
         yield from takewhile(lambda hint: hint not in _LETTERS, hints)
+        # A result that is only handed on is no longer the stream.
+        if [statement.form for statement in self.lifetimes.mentions[variable]] == ["unpack", "return"]:
+            yield from (hint for hint in takewhile("y".__ne__, hints[1:]) if self._fits(variable, hint))
         is_main = variable in self.stream
         yield from ["x"] if "x" in hints and (is_main or operands[:1] == ["x"] == operands[-1:]) else ()
         words = [hint for hint in hints if hint not in _LETTERS and self._fits(variable, hint)]
@@ -169,7 +172,7 @@ class _Names:
         if self.lifetimes.ends[variable] - self.lifetimes.starts[variable] > _SHORT_LIFE:
             yield from (*others, *made)
         yield from (name for name in operands if name in _LETTERS[1:] or name in _LAST_LETTERS)
-        yield from ("y", "z", *made, "h", *fresh, *others, *_LAST_LETTERS)
+        yield from ("y", "z", *made, *others, "h", *fresh, *_LAST_LETTERS)
 
 
 def _counted(stem: str) -> Iterator[str]:

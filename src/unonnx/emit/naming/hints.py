@@ -5,18 +5,21 @@ What a value is comes first. Then come `x`, the author's word for it, `y`, and w
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 
 from unonnx.emit import roles
-from unonnx.emit.naming.origins import TELLING, Origins, description
+from unonnx.emit.naming.origins import TELLING, Origins, description, is_window
 from unonnx.emit.naming.uses import Uses
 from unonnx.emit.syntax.identifiers import identifier, singular, snake_case
 from unonnx.ir.graph import Node, Value
 from unonnx.ir.paths import named_path
 from unonnx.ir.types import DType, SequenceType
+from unonnx.passes.engine.queries import made_by
 from unonnx.structure.tree import Member
 
 Hints = tuple[str, ...]
+_CLOSING = re.compile("norm|ln|bn|act|lu|drop", re.IGNORECASE)  # modules that may follow a residual sum
 
 
 class Namer:
@@ -33,6 +36,8 @@ class Namer:
     def local(self, value: Value) -> Hints:
         if isinstance(value.type, SequenceType):
             return ("items",)
+        if (value.dtype == DType.BOOL or roles.is_additive_mask(value)) and is_window(value):
+            return ("window_mask", "mask")
         if value.dtype == DType.BOOL:
             return _hints([description(value), "mask", "condition"])
         meaning = self.meaning(value)
@@ -44,7 +49,9 @@ class Namer:
         if meaning or roles.is_mask(value):
             return (meaning or "mask",)  # a second one is `other_cos`, which says more than `y`
         noun, output = self.origins.noun(value), self.origins.output_name(value)
-        return _hints(["x", noun, "y", description(value), output])
+        if (made := description(value)) == "edges":
+            return _hints([made, *([f"padded_{made}"] if made_by(value, "Pad") else [])])
+        return _hints(["x", noun, "y", made, output])
 
     def parameter(self, value: Value) -> Hints:
         if value.data is not None:
@@ -70,8 +77,17 @@ class Namer:
                 return ("skip", "y")
             sums = [user for user in users if user.op == "Add"]
             if sums and sums == users:
-                return ("residual" if any(_is_as_large(value, user.output) for user in sums) else "bias", "y")
-        return tuple(name for name in self.local(value) if name != "x")
+                return (self._term(value, sums), "y")
+        # Another caller may pass another kind of mask.
+        return tuple(name for name in self.local(value) if name not in ("x", "window_mask"))
+
+    def _term(self, value: Value, sums: list[Node]) -> str:
+        """A residual closes a block. What is added to the input of one may be anything."""
+        if not any(_is_as_large(value, total.output) for total in sums):
+            return "bias"
+        depth = len(sums[0].scope)
+        inner = [user.scope[depth] for user, _ in self.uses.of(sums[0].output) if len(user.scope) > depth]
+        return "addend" if any(not _CLOSING.search(name) for name in inner) else "residual"
 
 
 def _is_as_large(term: Value, total: Value) -> bool:

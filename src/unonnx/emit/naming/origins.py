@@ -16,9 +16,11 @@ from unonnx.ir.types import DType
 from unonnx.passes.engine.queries import made_by, splat
 from unonnx.structure.tree import Member
 
-_SURE = ("cos", "sin", "noise", "weights")  # worth more than `x`
+_SURE = ("cos", "sin", "noise", "weights", "angle", "spectrum")  # worth more than `x`
 # Descriptions that say what a value is, and not only which operator made it.
-TELLING = named("cumulative distances edge edges grid offsets ones positions ratio step steps zeros")
+TELLING = named(
+    "cumulative distances edge edges grid offsets ones positions positive positives ratio step steps zeros"
+)
 _PICKING = named("Gather GatherElements GatherND")
 _FARTHEST = 4
 
@@ -39,6 +41,8 @@ class Origins:
             return ("", "hidden", "cell")[node.outputs.index(source)]
         if node.op == "Sqrt" and complex_parts(node.operands[0]):
             return "magnitude"
+        if node.op == "Where" and _is_turned_angle(source):
+            return "phase"
         if node.op in roles.SPLITTING:
             fused = (words.part_nouns(name) for name in self._path(node.operands[0], past_activations=False))
             nouns = next((nouns for nouns in fused if len(nouns) == len(node.outputs)), None)
@@ -109,9 +113,30 @@ def description(value: Value, distance: int = 0) -> str:
     if node.op in ("Pad", "Concat") and inner in ("cumulative", "edges"):
         return "edges"  # of the intervals whose lengths were summed
     is_moved = node.op == "Slice" or (node.op in ("Add", "Sub") and node.operands[1].data is not None)
-    if is_moved and inner in ("cumulative", "edges", "positions", "offsets"):
+    if is_moved and inner in ("cumulative", "edges", "positions", "positives", "offsets"):
         return inner
     return roles.origin(value)
+
+
+def _is_turned_angle(value: Value, distance: int = 0) -> bool:
+    """Whether it is an arctangent, moved to its quadrant as in a spelled-out atan2."""
+    if (node := value.producer) is None or node.op not in ("Add", "Sub", "Where") or distance == _FARTHEST:
+        return node is not None and node.op == "Atan"
+    terms = [v for v in node.operands if v.dtype.is_float and v.data is None]
+    return bool(terms) and all(_is_turned_angle(term, distance + 1) for term in terms)
+
+
+def is_window(mask: Value) -> bool:
+    """Whether it lets each position see only a band of others."""
+    bounds, pending = 0, [mask]
+    for _ in range(4 * _FARTHEST):
+        node = roles.source(pending.pop()).producer if pending else None
+        if node is not None and node.op in ("And", "Not", "Where"):
+            pending += node.operands[: 2 if node.op == "And" else 1]
+        elif node is not None and node.op.startswith(("Less", "Greater")):
+            sides = list(map(description, node.operands))
+            bounds += 2 * ("distances" in sides) + ("offsets" in sides or sides == ["positions"] * 2)
+    return bounds > 1
 
 
 def _is_coordinate(value: Value) -> bool:

@@ -31,7 +31,7 @@ class Uses:
         self.steps = {step for function in module.functions for step in function.steps}  # some were adopted
         self._rules: list[Callable[[Value, Node, int], str]] = [
             self._in_attention, self._in_gate, self._in_modulation, self._in_sampling, self._in_polar_form,
-            self._in_lookup, self._in_rotation,
+            self._in_lookup, self._in_rotation, self._in_padding,
         ]  # fmt: skip
 
     def of(self, value: Value) -> Iterator[tuple[Node, int]]:
@@ -44,7 +44,7 @@ class Uses:
     def meaning(self, value: Value, distance: int = 0) -> str:
         for user, position in self.of(value):
             if name := _BY_POSITION.get((user.op, position)):
-                return name
+                return "bias" if name == "mask" and _has_learned_term(value) else name
             if user.op in _RULED and (name := _first(rule(value, user, position) for rule in self._rules)):
                 return name
         for user, position in self.of(value) if distance < _FARTHEST else ():
@@ -56,6 +56,8 @@ class Uses:
             elif position == 0 and user.op == "MatMul" and not roles.is_stored(user.operands[1]):
                 name = self.meaning(user.output, _FARTHEST)  # it is spread along an alignment
                 name = name if name in ("mean", "log_std") else ""
+            elif _is_part(value) and (raw := self._before_activation(user, distance)):
+                name = raw
             elif result := self._changed_head(value, user):
                 name = self.meaning(result, distance + 2)
                 name = name if name in (_JOINED if user.op == "Concat" else roles.HEADS) else ""
@@ -64,6 +66,14 @@ class Uses:
             if name:
                 return name
         return ""
+
+    def _before_activation(self, user: Node, distance: int) -> str:
+        """A part of a layer's result is called after what a function then makes of it."""
+        if user.op in ("Exp", "Sin", "Softplus", "Tanh"):
+            name = self.meaning(user.output, distance + 2)
+            return f"{'log' if user.op == 'Exp' else 'raw'}_{name}" if name in ("magnitude", "phase") else ""
+        picks = self._users(user.output, "GatherND") if roles.scaled(user) else []
+        return "logits" if any(self._users(pick.output, "Softmax") for pick in picks) else ""
 
     def _changed_head(self, value: Value, user: Node) -> Value | None:
         """The value after a step that leaves a query a query: scaled, rotated, or joined to a cache."""
@@ -95,7 +105,7 @@ class Uses:
         if is_biased and _is_product(value):
             return "scores"
         if is_biased or roles.later_role(user.output) == "mask":
-            return "mask" if roles.is_additive_mask(value) else "bias"
+            return "mask" if roles.is_additive_mask(value) or _is_fixed(value) else "bias"
         return ""
 
     def _reaches_softmax(self, value: Value) -> bool:
@@ -161,6 +171,13 @@ class Uses:
         is_turned = any(_turned_from(v) is factor for node in products if node for v in node.operands)
         return "cos" if is_turned else ""
 
+    def _in_padding(self, value: Value, user: Node, position: int) -> str:
+        """`arange(longest) < lengths`, where those were summed."""
+        is_bound = user.op == "Less" and position == 1 and made_by(roles.source(user.operands[0]), "Range")
+        total = roles.source(value)
+        total = clip.operands[0] if (clip := made_by(total, "Clip")) else total
+        return "lengths" if is_bound and made_by(total, "ReduceSum") else ""
+
     def _in_lookup(self, value: Value, user: Node, position: int) -> str:
         """`position_embeddings` looks up `position_ids`."""
         if user.op != "Gather" or position != 1 or user.operands[0].data is None:
@@ -170,7 +187,7 @@ class Uses:
         return f"{stem}_ids" if stem in ("position", "token_type") else ""
 
 
-_RULED = _GATING | named("Add Cos Exp Gather MatMul Mul Pow Sin Where")
+_RULED = _GATING | named("Add Cos Exp Gather Less MatMul Mul Pow Sin Where")
 
 
 def complex_parts(total: Value) -> list[Value]:
@@ -223,6 +240,18 @@ def _has_noise(product: Value, *also: str) -> bool:
         factors = [part for factor, node in products for part in (node.operands if node else [factor])]
     makers = {factor.producer.op for factor in factors if factor.producer}
     return makers >= set(also) and not makers.isdisjoint(("RandomNormal", "RandomNormalLike"))
+
+
+def _has_learned_term(value: Value) -> bool:
+    terms = total.operands if (total := made_by(value, "Add")) else [value]
+    return any(roles.source(term).trainable for term in terms)
+
+
+def _is_fixed(value: Value) -> bool:
+    """Whether it is a stored tensor that does not train, perhaps repeated."""
+    value = roles.source(value)
+    value = roles.source(node.operands[0]) if (node := made_by(value, "Expand", "Tile")) else value
+    return value.data is not None and not value.trainable
 
 
 def _is_part(value: Value) -> bool:

@@ -44,7 +44,8 @@ class Examples(Body):
         if dtype not in self._examples:
             return self.first_weight(dtype)
         first, *latest = self._examples[dtype]
-        named = (v for v in reversed([first, *latest]) if len(v.uses) > 1 or self._is_passed_on(v))
+        wanted = (v for v in reversed([first, *latest]) if len(v.uses) > 1 or self._is_passed_on(v))
+        named = (v for v in wanted if not self._is_spent(v))
         chosen = first if self._values[first] in self.parameters else next(named, [first, *latest][-1])
         shared = (v for v in self.node.operands if v.dtype == dtype and len(v.uses) > 1 and not _is_pinned(v))
         own = next((v for v in shared if v in self._values), None)
@@ -56,6 +57,10 @@ class Examples(Body):
 
     def _is_passed_on(self, value: Value) -> bool:
         return any(user.scope != self.node.scope for user, _ in value.uses)
+
+    def _is_spent(self, value: Value) -> bool:
+        """Whether its variable would live on only for its dtype, and so keep its name from the next."""
+        return all(user.outputs and user.outputs[0] in self._values for user, _ in value.uses)
 
     def first_weight(self, dtype: DType | None = None) -> Expr | None:
         weights = (m for m in self.module.walk() if m.weight and dtype in (None, m.weight.data.dtype))

@@ -32,6 +32,8 @@ def singular(name: str) -> str:
     word = name.rpartition("_")[2]
     if word.endswith(("ches", "shes", "sses", "xes")) and word != "caches":
         return name[:-2]
+    if word.endswith("ies") and word != "series":
+        return f"{name[:-3]}y"
     is_plural = word.endswith("s") and not word.endswith(("ss", "is", "ias", "us", "ices"))
     return name[:-1] if is_plural and (len(word) > 3 or word in ("ups", "fcs", "bns")) else name
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -30,6 +31,7 @@ _LEVELS = [
     "**",
 ]
 _PRECEDENCE = {symbol: level for level, row in enumerate(_LEVELS, 2) for symbol in row.split()}
+_FEWEST_TURNS = 6  # items
 _INDENT = "    "
 _LONGEST_COMPREHENSION = 88  # characters between its brackets
 
@@ -229,7 +231,7 @@ class PythonPrinter(Printer):
         return f"{tree.text.name}({', '.join(texts)})", ATOM
 
     def _members(self, tree: Expr) -> Printed:
-        items = list(map(self._entry, tree.parts))
+        items = _in_turns(list(map(self._entry, tree.parts)))
         listed = ", ".join(items)
         if isinstance(tree.text, tuple):
             return f"nn.ModuleDict({self._numbered(tree, listed)})", ATOM
@@ -265,6 +267,16 @@ class PythonPrinter(Printer):
         if count.form == "literal" and count.text == 1:
             return text
         return f"*({text} for {entry.text or '_'} in range({self.text(count)}))"
+
+
+def _in_turns(items: list[str]) -> list[str]:
+    """Two items that take turns are written once each, unless they read an index that this would hide."""
+    if len(items) < _FEWEST_TURNS or items[2:] != items[:-2]:
+        return items
+    even, odd = items[:2]
+    if any(re.search(r"^\*|\b(i|if)\b", item) for item in (even, odd)):
+        return items
+    return [f"*({even} if i % 2 == 0 else {odd} for i in range({len(items)}))"]
 
 
 def _union(values: Iterable[object]) -> str:
