@@ -216,7 +216,7 @@ def _role_by_layer(value: Value, user: Node, layers: Mapping[Node, Member]) -> s
     node = next((v.producer for v in user.operands if v is not value), None) if user.op == "MatMul" else None
     while node is not None and node.op in VIEWS:
         node = node.operands[0].producer
-    words = set(layers[node].name.split("_")) if value.dtype.is_float and node in layers else set()
+    words = set(layers[node].name.split("_")) if node and node in layers else set()
     # What the queries are multiplied by are keys, and the other way round.
     return "stored_keys" if words & {"q", "query"} else "stored_queries" if words & {"k", "key"} else ""
 

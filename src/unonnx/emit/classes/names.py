@@ -11,11 +11,12 @@ from string import ascii_uppercase
 
 from unonnx.emit.classes.anatomy import Anatomy, chain_name
 from unonnx.emit.member_paths import SELF
-from unonnx.emit.naming.words import result_noun
+from unonnx.emit.naming.origins import Origins
 from unonnx.emit.program import ClassDef, Method
 from unonnx.emit.state import SharedState
 from unonnx.emit.syntax.code import statements, subtrees
 from unonnx.emit.syntax.identifiers import ORDINALS, Namespace, camel_case, identifier, singular, snake_case
+from unonnx.ir.graph import Value
 from unonnx.structure.tree import Member
 
 _CONTAINERS = {"Sequential", "ModuleList", "ModuleDict", "Module"}
@@ -244,13 +245,13 @@ def _common_word(words: list[str]) -> str:
     return "_".join(part for part in split[0] if all(part in other for other in split))
 
 
-def method_name(method: Method, earlier: list[Method]) -> str:
+def method_name(method: Method, earlier: list[Method], origins: Origins) -> str:
     """For a module's further method: after its two results, or the first field that only it uses."""
+    nouns = [origins.noun(result) if isinstance(result, Value) else "" for result in method.results.values()]
+    if len(set(nouns)) == len(nouns) == 2 and all(nouns):
+        return f"forward_{'_and_'.join(nouns)}"
     known = {name for other in earlier for name in _fields_used(other)}
-    fields = [name for name in dict.fromkeys(_fields_used(method)) if name not in known]
-    if len(nouns := list(dict.fromkeys(filter(None, map(result_noun, fields))))) == len(method.results) == 2:
-        return f"forward_{nouns[0]}_and_{nouns[1]}"
-    own = (snake_case(identifier(name, "layer")) for name in fields)
+    own = (snake_case(identifier(name, "layer")) for name in _fields_used(method) if name not in known)
     words = (word for word in own if len(word) >= _SHORTEST_WORD and not word[-1].isdigit())
     ordinal = ORDINALS[len(earlier)] if len(earlier) < len(ORDINALS) else len(earlier) + 1
     return f"forward_{next(words, ordinal)}"

@@ -75,7 +75,8 @@ def _write_methods(shared: SharedState, written: Written) -> None:
             }
             continue
         if position:
-            method.name = shared.paths.namespace(written.module).unique(method_name(method, written.methods))
+            wish = method_name(method, written.methods, shared.namer(written.module).origins)
+            method.name = shared.paths.namespace(written.module).unique(wish)
         written.methods.append(method)
         written.literals += literals
         written.sizes |= sizes
