@@ -225,3 +225,13 @@ def test_an_item_that_only_joins_is_no_placeholder(tmp_path):
     generated = converted(Routed(), x := torch.randn(2, 4), tmp_path)
     assert type(generated.module.model[1]).__name__ == "Concat"
     assert silent_modules(generated.module, x) == {"model"}
+
+
+def test_numbered_children_that_are_sequences_keep_their_keys(tmp_path):
+    author = nn.Sequential(NumberedStage(0), nn.Linear(4, 3))
+    for number in range(1, 5):
+        author[0].add_module(f"layer{number}", nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.LayerNorm(4)))
+    x = torch.randn(2, 4)
+    generated = converted(author, x, tmp_path)
+    assert generated.keys == set(author.state_dict())
+    assert silent_modules(generated.module, x) == set()

@@ -223,11 +223,17 @@ def _numbers(member: Member) -> tuple[str, range] | None:
     held = [child for child in member.children.values() if not child.is_empty]
     names = [_NUMBERED.fullmatch(child.name) for child in held]
     found = sorted((name[1], int(name[2])) for name in names if name)
-    if not found:
+    if not found or any(map(_may_be_list, held)):
         return None
     stem, first = found[0]
     numbers = range(first, first + len(held))
     return (stem, numbers) if found == [(stem, number) for number in numbers] else None
+
+
+def _may_be_list(member: Member) -> bool:
+    return not member.is_branch and all(
+        is_index(name) for name, m in member.children.items() if not m.is_empty
+    )
 
 
 def _holds_blocks(member: Member) -> bool:

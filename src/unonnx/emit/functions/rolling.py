@@ -43,12 +43,17 @@ def roll(c: Writer, body: Block) -> None:
 
 def _reach_by_name(body: Block, stem: str, first: int) -> None:
     """The module is a dictionary of its items, so that they keep their names."""
+
+    def as_items(tree: Expr) -> Expr | None:
+        is_member = tree.form in ("item", "attribute") and tree.parts[0] is SELF
+        return tree if is_member else SELF.values() if tree is SELF else None
+
+    for statement in statements(body):
+        if statement.form == "for":
+            statement.values = [transform(value, as_items) for value in statement.values]
     substitute(
         body, lambda t: SELF[f"{stem}{first + t.text}"] if t.form == "item" and t.parts[0] is SELF else None
     )
-    for statement in statements(body):
-        if statement.form == "for":
-            statement.values = [transform(value, {SELF: SELF.values()}.get) for value in statement.values]
 
 
 def _roll_block(c: Writer, block: Block) -> None:
