@@ -44,7 +44,7 @@ class Examples(Body):
         if dtype not in self._examples:
             return self.first_weight(dtype)
         first, *latest = self._examples[dtype]
-        wanted = (v for v in reversed([first, *latest]) if len(v.uses) > 1 or self._is_passed_on(v))
+        wanted = (v for v in [first, *latest] if len(v.uses) > 1 or self._is_passed_on(v))
         named = (v for v in wanted if not self._is_spent(v))
         chosen = first if self._values[first] in self.parameters else next(named, [first, *latest][-1])
         shared = (v for v in self.node.operands if v.dtype == dtype and len(v.uses) > 1 and not _is_pinned(v))
