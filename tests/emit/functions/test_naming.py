@@ -167,3 +167,12 @@ def test_what_is_added_before_a_block_is_no_residual(child, name, tmp_path):
         f"/unit/{child}", "Mul", net.op(f"/unit/{child}", "Tanh", x), net.weight(f"unit.{child}.gain", 4)
     )
     assert f"x: Tensor, {name}: Tensor" in Generated(net.model(x), tmp_path).source
+
+
+def test_a_width_that_no_layer_takes_in_is_not_hidden(tmp_path):
+    net = Net()
+    x, results = net.op("", "Erf", net.input("x", "batch", 4)), []
+    for key, width in [("first", 3), ("second", 7)]:
+        parts = [net.linear(f"/{key}/{n}", f"{key}.{n}", x, 4, w) for n, w in [("main", 5), ("side", width)]]
+        results.append(net.op(f"/{key}", "Concat", *parts, axis=1))
+    assert "side_dim: int" in Generated(net.model(*results), tmp_path).source

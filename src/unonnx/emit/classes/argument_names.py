@@ -102,7 +102,12 @@ def _wishes(column: Column, columns: list[Column], ports: Ports) -> Iterator[str
         owned = [f"inner_{noun}"]  # a field that takes most of the arguments says nothing of this one
     if not ports.sizes and not (is_passed_on and slots[0].owner != slots[-1].owner):
         yield noun if is_passed_on and sum(other.kind == "width" for other in columns) == 1 else slots[0].name
-    if not column.is_full or (len(set(owned)) == 1 and _has_busier_rival(column, columns, ports)):
+    is_final = all(
+        slot.name.startswith("out_") for slot in slots
+    )  # no layer takes it in, so it is not hidden
+    if not column.is_full or (
+        len(set(owned)) == 1 and (is_final or _has_busier_rival(column, columns, ports))
+    ):
         yield from owned[:1]
     yield f"hidden_{noun}"
     yield from owned
