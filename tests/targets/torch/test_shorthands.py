@@ -26,7 +26,12 @@ PAIRS = (
 )
 BRANCHES = """float[n] x, bool c
     r = If(c) <then_branch = t () => (p) { p = Neg(x) }, else_branch = e () => (q) { q = Abs(x) }>;"""
+SCALES = """float[1,2,4,4] x, float[1,2,2,2] v, float[1,2,1,1] w
+    a = Resize<mode="linear">(x, , , [1, 2, 4, 4]); b = Resize<mode="linear">(v, , , [1, 2, 4, 4])
+    c = Resize<mode="linear">(w, , , [1, 2, 4, 4]);"""
 CASES = [
+    (SCALES + "y0 = Concat<axis=1>(a, b, c)", "F.interpolate(x,", True),
+    (SCALES + "y0 = Sum(a, b, c)", "F.interpolate(x,", False),
     (BRANCHES + "y0 = Identity(r)", "            return -x\n        return x.abs()", True),
     (BRANCHES + "y0 = Identity(r); y1 = Exp(r)", "return -x", False),
     (NORM + "y0 = Div(x, c)", "F.normalize(x, dim=1, eps=0.5)", True),

@@ -15,8 +15,9 @@ from unonnx.emit.syntax.code import Expr, varying
 from unonnx.errors import UnsupportedError
 from unonnx.ir import dims
 from unonnx.ir.dims import Dim
-from unonnx.ir.graph import Value
+from unonnx.ir.graph import Node, Value
 from unonnx.ir.types import DType
+from unonnx.passes.engine.queries import made_by
 from unonnx.targets.torch.syntax import F, nn, one_or_all, ops, spell, star, unless
 
 _SETTINGS = """antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value
@@ -138,12 +139,23 @@ def _filter_options(c: Context, axes: list[_Axis], coordinates: str, rank: int) 
     }
 
 
+def _is_one_of_several(node: Node) -> bool:
+    """Whether maps are brought to one size and joined. One that has the size stays a round of that loop."""
+    joins = [user for user in node.output.users if user.op == "Concat" and len(user.operands) > 2]
+    are_resized = any(all(made_by(part, "Resize") for part in join.operands) for join in joins)
+    settings = [node.attribute(name) for name in ("mode", "coordinate_transformation_mode", "antialias")]
+    is_bilinear = settings == ["linear", "half_pixel", 0] and node.output.tensor.rank == 4
+    return are_resized and is_bilinear and node.output.dtype.is_float
+
+
 @spell("Resize", ignores=_SETTINGS)
 def interpolate(c: Context, x: Tensor, roi: Value | None, scales: Value | None, sizes: Value | None) -> Expr:
     listed, shape = _axes(c, x, scales, sizes), x.type.dims
     changed = [axis for axis in listed if not axis.is_kept]
     coordinates, options = c.node.attribute("coordinate_transformation_mode"), None
     is_plain = coordinates != "tf_crop_and_resize" and not _keeps_aspect(c, listed)
+    if not changed and _is_one_of_several(c.node) and listed[0].scale is None:
+        changed = [axis for axis in listed if axis.position > 1]
     if is_plain and not changed:
         return x
     # Images with their channels last are resized with them first.
