@@ -11,6 +11,7 @@ from onnx import NodeProto
 from unonnx.ir.graph import Model, Node, Scope
 from unonnx.ir.ops.traits import BROADCASTING, UNARY
 from unonnx.ir.paths import named_path
+from unonnx.reader.namesakes import separate_namesakes
 
 _DEEPEST = 32
 _QUOTED = re.compile(r"'([^']*)'")
@@ -72,6 +73,7 @@ def settle_scopes(model: Model) -> None:
         if value.data is not None and len(path := named_path(value.name)) > 1
     ]
     _merge_later_calls(nodes, {name for _, path in owners for name in path})
+    separate_namesakes(nodes, owners)
     moves = _missing_containers(owners)
 
     @cache
