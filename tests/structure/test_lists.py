@@ -235,3 +235,24 @@ def test_numbered_children_that_are_sequences_keep_their_keys(tmp_path):
     generated = converted(author, x, tmp_path)
     assert generated.keys == set(author.state_dict())
     assert silent_modules(generated.module, x) == set()
+
+
+class Counting(Pair):
+    def forward(self, state, x):
+        return self.second(self.first(state).tanh() * ((x > 0).nonzero().size(0) + 1))
+
+
+class Stepping(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = Counting()
+
+    def forward(self, x):
+        state = x.tanh()
+        for given in (x.sin(), x.cos(), x.exp() - 2):
+            state = self.cell(state, given)
+        return state
+
+
+def test_a_size_that_a_call_measures_belongs_to_that_call(tmp_path):
+    assert converted(Stepping(), torch.randn(2, 4), tmp_path).source.count("nonzero") == 1

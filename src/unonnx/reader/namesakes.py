@@ -12,7 +12,7 @@ from unonnx.ir.graph import Node, Scope
 
 
 def separate_namesakes(nodes: list[Node], owners: list[tuple[Node, Scope]]) -> None:
-    """`nodes` are in the file's order. `owners` has the module in the name of each weight that a node takes."""
+    """`nodes` are in the file's order. `owners` has the module that each of a node's weights names."""
     paths = {
         node: path
         for node, path in owners

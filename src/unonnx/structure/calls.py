@@ -39,9 +39,10 @@ def split_calls(
         if found or held:
             call_of[node] = max([*found, *(turns[weight] for weight in held)])
         turns.update(held)
+    needed_by: dict[Value, int] = {}  # the first call that reads it, be it for a size or in a branch
     for node in reversed(run):
-        users = (user for value in node.outputs for user in value.users)
-        call_of.setdefault(node, min((call_of[user] for user in users if user in call_of), default=count - 1))
+        call = call_of.setdefault(node, min(needed_by.get(value, count - 1) for value in node.outputs))
+        needed_by |= {value: min(call, needed_by.get(value, call)) for value in reads[node]}
     calls: list[list[Node]] = [[] for _ in range(count)]
     for node in run:
         calls[call_of[node]].append(node)

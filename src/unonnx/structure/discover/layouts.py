@@ -15,7 +15,7 @@ def restore_reshapes(graph: Graph) -> None:
     for node in graph.nodes:
         if node.op == "Reshape" and (maker := node.operands[0].producer) and _is_item(maker):
             taken = node.operands[0]
-            key = (maker.scope[:-1], maker.op, taken.shape)
+            key = (maker.scope[:-1], maker.op, taken.dtype, taken.shape)
             if is_within(node.scope, maker.scope):
                 if not any(is_within(user.scope, maker.scope) for user in node.output.users):
                     closing[key] = node
