@@ -15,7 +15,7 @@ from typing import Literal
 
 Interval = tuple[float, float]  # ints, or infinities
 
-_CACHE_SIZE = 1 << 14
+_CACHE_SIZE = 1 << 16
 _MOST_TERMS = 1 << 10
 _MOST_CASE_SPLITS = 4  # the cost of `bounds` doubles with each
 
