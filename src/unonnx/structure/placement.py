@@ -20,7 +20,7 @@ Probe = Callable[[Node, bool], Storage | None]  # the flag allows layers
 
 # What an exporter puts around a layer's one operator.
 _PLUMBING = VIEWS | {"Cast", "Concat", "Pad"}
-_LAYING_OUT = VIEWS | {"Cast", "Expand", "Slice", "Tile"}
+_LAYING_OUT = VIEWS | {"Cast", "Slice", "Tile"}
 _FARTHEST_COMPANION = 6  # nodes
 
 

@@ -41,20 +41,11 @@ def running_order(
 ) -> list[S]:
     """The steps that the outputs need, each as late as it can be. So equal modules get equal orders."""
     maker = {value: step for step in steps for value in step.outputs}
-    order: dict[S, None] = {}
-    started: list[S] = []
-    unread = [iter(outputs)]
-    while unread:
-        for value in unread[-1]:
-            if value in maker and (step := maker[value]) not in order:
-                started.append(step)
-                unread.append(iter(reads(step)))
-                break
-        else:
-            unread.pop()
-            if started:
-                order[started.pop()] = None
-    return list(order)
+
+    def makers(values: Sequence[Value]) -> list[S]:
+        return [maker[value] for value in values if value in maker]
+
+    return post_order(makers(outputs), lambda step: makers(reads(step)))
 
 
 def cluster(

@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise
 from unonnx.ir.dims import Dim
 from unonnx.ir.graph import Graph, Node, Value
 from unonnx.ir.ops import traits
-from unonnx.ir.ops.signatures import ATTENTION, LINEAR, ROLL, SIZES, SWAP_HALVES
+from unonnx.ir.ops.signatures import ATTENTION, LINEAR, ROLL, SIZES, SWAP_HALVES, UNBIND
 from unonnx.passes.engine.queries import permutation
 from unonnx.structure.host import DIM
 
@@ -189,7 +189,7 @@ class Axes:
             self.join(x[3], others[0][3], others[1][3], y[3])
             self.pin(mask[-1] for mask in others[2:] if mask)
             self.pin(x[3:] if node.attribute("scale") is not None else ())
-        elif op.endswith(".Unbind"):  # a target's own shorthand
+        elif op == UNBIND:
             at = node.attribute("axis") % len(x)
             self.pin([x[at]])
             for part in node.outputs:

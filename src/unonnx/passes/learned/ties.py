@@ -13,7 +13,7 @@ from itertools import permutations
 import numpy as np
 
 from unonnx.ir.graph import Graph, Model, Node, Scope, Value
-from unonnx.ir.origin import Copy
+from unonnx.ir.origin import Copy, Undo
 from unonnx.ir.paths import named_path
 from unonnx.ir.tensor import Array, Data
 from unonnx.ir.types import DType, TensorType
@@ -134,6 +134,11 @@ def tie(model: Model, authors: Mapping[Value, str]) -> None:
     _tie_reciprocals(model)
 
 
+def _tied(sources: Sequence[Data], undo: Undo) -> Data:
+    """The first of them, with a way back into each."""
+    return Data.derived("tying", sources, lambda first, *_: first, sources[0].shape, undo=undo)
+
+
 def _tie_reciprocals(model: Model) -> None:
     """An exporter folds `1 / alpha`, as in the snake activation, into a tensor that has no name."""
     factors = {
@@ -153,13 +158,7 @@ def _tie_reciprocals(model: Model) -> None:
         weight = None if named_path(folded.name) else named.get((array.shape, array.tobytes()))
         if weight is not None and weight.data and folded.data and pattern_of(folded.data) not in _INITIAL:
             reason = f"it is the reciprocal of {next(weight.data.roots()).place}"
-            weight.data = Data.derived(
-                "tying",
-                [weight.data, folded.data],
-                lambda first, _: first,
-                array.shape,
-                undo=lambda result, _: [result, _reciprocal(result)],
-            )
+            weight.data = _tied([weight.data, folded.data], lambda result, _: [result, _reciprocal(result)])
             views.redirect_to_reciprocal(folded, weight)
             model.verdicts[folded] = model.verdicts[folded]._replace(reason=reason)
     views.insert(model.graph)
@@ -214,13 +213,7 @@ def _join_slice(
 ) -> None:
     assert whole.data is not None and part.data is not None
     place = next(whole.data.roots()).place
-    whole.data = Data.derived(
-        "tying",
-        [whole.data, part.data],
-        lambda first, _: first,
-        whole.data.shape,
-        undo=lambda result, _: [result, result[window].transpose(perm)],
-    )
+    whole.data = _tied([whole.data, part.data], lambda result, _: [result, result[window].transpose(perm)])
     views.redirect_to_slice(part, whole, window, perm)
     model.verdicts[part] = model.verdicts[part]._replace(reason=f"it is a slice of {place}")
 
@@ -298,7 +291,7 @@ def _join(model: Model, weight: Value, twins: Mapping[Value, tuple[int, ...]], v
         pairs = zip(layouts, contents, strict=True)
         return [result.transpose(perm) if perm else result.reshape(old.shape) for perm, old in pairs]
 
-    weight.data = Data.derived("tying", sources, lambda first, *_: first, sources[0].shape, undo=undo)
+    weight.data = _tied(sources, undo)
     for twin, perm in twins.items():
         views.redirect(twin, weight, perm)
         verdict = model.verdicts[twin]
